@@ -1,0 +1,1 @@
+"""Facts about ONNX itself, and the errors, limits and reports that every layer shares."""

@@ -1,0 +1,10 @@
+"""Stated limits, all far above what real models bring. `docs/limits.md` lists them for users."""
+
+MAX_NESTING = 24
+"""Levels of If, Loop and Scan bodies, or of function calls. Protobuf itself stops at about 30."""
+
+MAX_FOLDED_BYTES = 256 << 20
+"""The largest tensor that folding computes."""
+
+MAX_REWRITES_PER_NODE = 50
+"""Rewrites for each node of the graph, past which the rules are taken to loop."""

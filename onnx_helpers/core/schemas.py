@@ -1,0 +1,102 @@
+"""What the operator schemas say, in a form that is quick to ask, and traits that they leave out."""
+
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+from onnx import OperatorSetIdProto, defs
+
+from .attributes import attribute_value
+from .walk import STANDARD_DOMAINS
+
+COMMUTATIVE = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal", "BitwiseAnd", "BitwiseOr", "BitwiseXor"})
+"""Binary operators whose operands can swap. Min and Max are absent: runtimes differ on which side's NaN wins."""
+
+RANDOM = frozenset(
+    {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
+)
+"""Dropout is random too when it trains: see `Node.is_deterministic`."""
+
+UNARY = frozenset(
+    {
+        *("Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "BitwiseNot", "Cast", "Ceil", "Celu", "Cos"),
+        *("Cosh", "Elu", "Erf", "Exp", "Floor", "Gelu", "HardSigmoid", "HardSwish", "Identity", "IsInf", "IsNaN"),
+        *("LeakyRelu", "Log", "Mish", "Neg", "Not", "Reciprocal", "Relu", "Round", "Selu", "Shrink", "Sigmoid"),
+        *("Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt", "Swish", "Tan", "Tanh", "ThresholdedRelu"),
+    }
+)
+"""Elementwise operators with one input."""
+
+BROADCASTING = COMMUTATIVE | {
+    *("Sub", "Div", "Pow", "Mod", "BitShift", "Min", "Max", "Sum", "Mean", "Where", "PRelu"),
+    *("Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
+}
+"""Elementwise operators whose inputs broadcast as in numpy, from opset 8 on."""
+
+REDUCTIONS = frozenset(
+    f"Reduce{kind}" for kind in ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+)
+
+RESHAPES = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
+"""Operators that keep the order of the elements and change only the shape."""
+
+
+class Signature(NamedTuple):
+    """One version of an operator."""
+
+    since: int
+    inputs: tuple[str, ...]
+    input_types: tuple[str, ...]
+    """For each input, a type variable ('T') or a fixed type ('tensor(int64)')."""
+    allowed_types: Mapping[str, frozenset[str]]
+    min_inputs: int
+    variadic: bool
+    attribute_kinds: Mapping[str, int]
+    defaults: Mapping[str, Any]
+    required_attributes: frozenset[str]
+
+
+def split_op(op: str) -> tuple[str, str]:
+    """The domain and the operator type in an `op_name`."""
+    domain, _, op_type = op.rpartition(".")
+    return domain, op_type
+
+
+def opset_versions(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    """The version of each domain, with the standard one under ''."""
+    return {"" if entry.domain in STANDARD_DOMAINS else entry.domain: entry.version for entry in imports}
+
+
+@cache
+def signature(op: str, opset: int) -> Signature | None:
+    """The operator as it is in `opset` of its domain; None where it is unknown or does not exist yet."""
+    domain, op_type = split_op(op)
+    try:
+        schema = defs.get_schema(op_type, opset, domain)
+    except defs.SchemaError:
+        return None
+    inputs, attributes = schema.inputs, schema.attributes
+    return Signature(
+        since=schema.since_version,
+        inputs=tuple(formal.name for formal in inputs),
+        input_types=tuple(formal.type_str for formal in inputs),
+        allowed_types={formal.type_str: frozenset(formal.types) for formal in inputs},
+        min_inputs=schema.min_input,
+        variadic=schema.max_input > len(inputs),
+        attribute_kinds={name: int(attribute.type.value) for name, attribute in attributes.items()},
+        defaults={name: attribute_value(a.default_value) for name, a in attributes.items() if a.default_value.type},
+        required_attributes=frozenset(name for name, attribute in attributes.items() if attribute.required),
+    )
+
+
+def newest_signature(op: str) -> Signature | None:
+    """The operator as the installed onnx last defines it."""
+    return signature(op, defs.onnx_opset_version())
+
+
+def all_signatures(op: str) -> Iterable[Signature]:
+    """Every version of an operator, newest first."""
+    found = newest_signature(op)
+    while found:
+        yield found
+        found = signature(op, found.since - 1)

@@ -1,0 +1,21 @@
+"""Text from a model, made safe to show."""
+
+import re
+
+# Control characters other than the newline, line separators, bidirectional overrides and lone surrogates.
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """`text` with everything that a terminal would act on, bar newlines, spelled as an escape."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    """As `printable`, with newlines escaped too."""
+    return printable(text).replace("\n", "\\n")
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    """'1 node', '2 nodes'."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

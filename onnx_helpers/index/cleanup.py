@@ -1,0 +1,19 @@
+"""Removing what no output needs."""
+
+from .order import upstream
+from .scope import Scope
+
+
+def remove_dead(scope: Scope) -> int:
+    """Remove the nodes and initializers that nothing needs, in bodies too. Returns the number of nodes."""
+    removed = 0
+    for each in reversed(list(scope.walk())):
+        inside = each.unsorted_nodes if each.parent else ()
+        outer = [value for node in inside for value in node.reads if value.scope is not each]
+        needed = upstream((value for value in each.values.values() if value.is_kept), outer)
+        for node in each.unsorted_nodes:
+            if node not in needed:
+                each.remove(node)
+                removed += 1
+        each.prune([value for value in each.values.values() if value.initializer is not None])
+    return removed

@@ -1,0 +1,116 @@
+"""`op`, with which new nodes are written down before they enter a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .node import Node
+
+
+class Operand:
+    """Anything that stands for a tensor. Arithmetic on it writes down new nodes."""
+
+    __slots__ = ()
+    __array_ufunc__ = None  # so that `array * operand` comes here and not to numpy
+
+    def __add__(self, other: Any) -> Expression:
+        return op.Add(self, other)
+
+    def __radd__(self, other: Any) -> Expression:
+        return op.Add(other, self)
+
+    def __sub__(self, other: Any) -> Expression:
+        return op.Sub(self, other)
+
+    def __rsub__(self, other: Any) -> Expression:
+        return op.Sub(other, self)
+
+    def __mul__(self, other: Any) -> Expression:
+        return op.Mul(self, other)
+
+    def __rmul__(self, other: Any) -> Expression:
+        return op.Mul(other, self)
+
+    def __truediv__(self, other: Any) -> Expression:
+        return op.Div(self, other)
+
+    def __rtruediv__(self, other: Any) -> Expression:
+        return op.Div(other, self)
+
+    def __matmul__(self, other: Any) -> Expression:
+        return op.MatMul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Expression:
+        return op.MatMul(other, self)
+
+    def __pow__(self, other: Any) -> Expression:
+        return op.Pow(self, other)
+
+    def __neg__(self) -> Expression:
+        return op.Neg(self)
+
+
+class Expression(Operand):
+    """A node that is in no graph yet. It stands for its first output; index or unpack it for the others."""
+
+    __slots__ = ("attrs", "built", "inputs", "name", "op", "outputs")
+
+    def __init__(
+        self, op: str, inputs: Sequence[Any], attrs: dict[str, Any], name: str, outputs: Sequence[str | None]
+    ) -> None:
+        self.op = op
+        self.inputs = inputs
+        self.attrs = attrs
+        self.name = name
+        self.outputs = outputs  # None asks for a new name
+        self.built: Node | None = None
+
+    def __getitem__(self, position: int) -> Output:
+        return Output(self, range(len(self.outputs))[position])
+
+    def __iter__(self) -> Iterator[Output]:
+        return (Output(self, position) for position in range(len(self.outputs)))
+
+    def __repr__(self) -> str:
+        return f"op.{self.op}(...)"
+
+
+class Output(Operand):
+    """One output of an expression that has several."""
+
+    __slots__ = ("expression", "position")
+
+    def __init__(self, expression: Expression, position: int) -> None:
+        self.expression = expression
+        self.position = position
+
+
+class Builder:
+    """Writes down new nodes: `op.Conv(x, w, strides=[2, 2])`.
+
+    An input is a tensor's name, a node, another expression, an array, a number, a list, or None where it is
+    omitted. Numbers take the type of the other operand. A keyword such as `axes=` becomes an attribute or an
+    input, whichever the model's opset has. `name=` names the node, `outputs=` gives the number of outputs or their
+    names, and `domain=` picks an operator that is not standard.
+
+    >>> g = oh.Graph(oh.sample_model())
+    >>> g.add(oh.op.ReduceMean(oh.op.Relu("images") * 2, axes=[2, 3], name="brightness")).name
+    'brightness'
+    """
+
+    def __getattr__(self, op_type: str) -> Callable[..., Expression]:
+        if op_type.startswith("_"):
+            raise AttributeError(op_type)
+
+        def write(
+            *inputs: Any, name: str = "", outputs: int | str | Sequence[str] = 1, domain: str = "", **attrs: Any
+        ) -> Expression:
+            names = [None] * outputs if isinstance(outputs, int) else [outputs] if isinstance(outputs, str) else outputs
+            return Expression(f"{domain}.{op_type}" if domain else op_type, inputs, attrs, name, names)
+
+        return write
+
+
+op = Builder()

@@ -1,0 +1,62 @@
+"""Topological order, and what lies before and after a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .node import Node, Value
+
+
+def topological(nodes: Iterable[Node]) -> list[Node]:
+    """The nodes by rank, with each producer pulled ahead of its first reader. A cycle is left as it is."""
+    ranked = sorted(nodes, key=attrgetter("rank"))
+    waiting = set(ranked)
+    ordered = []
+    for first in ranked:
+        if first not in waiting:
+            continue
+        waiting.remove(first)
+        stack = [(first, _reads(first))]
+        while stack:
+            for value in stack[-1][1]:
+                if value and (producer := value.producer) in waiting:
+                    assert producer
+                    waiting.remove(producer)
+                    stack.append((producer, _reads(producer)))
+                    break
+            else:
+                ordered.append(stack.pop()[0])
+    return ordered
+
+
+def _reads(node: Node) -> Iterator[Value | None]:
+    return iter(node.reads if node.bodies else node.inputs)
+
+
+def upstream(outputs: Iterable[Value], stop: Iterable[Value] = ()) -> set[Node]:
+    """The nodes that compute `outputs`, given the tensors in `stop`."""
+    given = set(stop)
+    found: set[Node] = set()
+    pending = list(outputs)
+    while pending:
+        value = pending.pop()
+        if (node := value.producer) and node not in found and value not in given:
+            found.add(node)
+            pending += node.reads
+    return found
+
+
+def downstream(inputs: Iterable[Value]) -> set[Node]:
+    """The nodes that depend on `inputs`, with the owners of any bodies that do."""
+    found: set[Node] = set()
+    pending = [node for value in inputs for node in value.readers]
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += [reader for value in node.outputs if value for reader in value.readers]
+            if node.scope.owner:
+                pending.append(node.scope.owner)
+    return found

@@ -1,0 +1,112 @@
+from .core.errors import (
+    Error as Error,
+    FileError as FileError,
+    InvalidModelError as InvalidModelError,
+    NotFoundError as NotFoundError,
+    RunError as RunError,
+    UnsupportedError as UnsupportedError,
+    UsageError as UsageError,
+)
+from .core.report import Report as Report
+from .grad.gradients import gradients as gradients
+from .grad.registry import gradient_rule as gradient_rule
+from .grad.sensitivity import sensitivity as sensitivity
+from .grad.tune import fine_tune as fine_tune
+from .graph.access import load as load
+from .graph.graph import Graph as Graph
+from .graph.sample import sample_model as sample_model
+from .graph.shapes import annotate_shapes as annotate_shapes, infer_shapes as infer_shapes
+from .index.expression import op as op
+from .index.node import Node as Node, Value as Value
+from .interop.graphsurgeon import (
+    from_graphsurgeon as from_graphsurgeon,
+    graphsurgeon as graphsurgeon,
+    to_graphsurgeon as to_graphsurgeon,
+)
+from .passes.catalog import rules as rules
+from .passes.duplicates import remove_duplicates as remove_duplicates
+from .passes.fold import fold_constants as fold_constants
+from .passes.functions import inline_functions as inline_functions
+from .passes.opsets.convert import set_opset as set_opset
+from .passes.opsets.unfuse import unfuse as unfuse
+from .passes.simplify import simplify as simplify
+from .patterns.rewrite import match as match, rewrite as rewrite
+from .patterns.rule import Const as Const, Rule as Rule, need as need, rule as rule
+from .patterns.why import why as why
+from .pipeline.compare import compare as compare
+from .pipeline.run import run as run
+from .pipeline.save import save as save
+from .pipeline.steps import Pipeline as Pipeline
+from .pipeline.validate import validate as validate
+from .script_calls.editing import (
+    add_initializer as add_initializer,
+    change_node_output as change_node_output,
+    connect_nodes as connect_nodes,
+    insert_node as insert_node,
+    make_node as make_node,
+    remove_initializers as remove_initializers,
+    remove_node as remove_node,
+    remove_nodes_by_name_list as remove_nodes_by_name_list,
+    set_attribute_to_node as set_attribute_to_node,
+    transpose_reshape_constant as transpose_reshape_constant,
+)
+from .script_calls.files import (
+    load_model as load_model,
+    remove_infer_shape as remove_infer_shape,
+    save_model as save_model,
+)
+from .script_calls.finding import (
+    find_initializer_value as find_initializer_value,
+    find_node as find_node,
+    find_node_input as find_node_input,
+    find_node_output as find_node_output,
+    is_initializer as is_initializer,
+)
+from .script_calls.interface import (
+    add_input as add_input,
+    add_output as add_output,
+    remove_inputs_by_name_list as remove_inputs_by_name_list,
+    remove_output as remove_output,
+    remove_outputs_by_name_list as remove_outputs_by_name_list,
+    update_io_shape as update_io_shape,
+)
+from .script_calls.parts import (
+    ModelSplit as ModelSplit,
+    extract_model as extract_model,
+    merge_model as merge_model,
+    merge_split_model_with_shared_constant as merge_split_model_with_shared_constant,
+    run_model as run_model,
+    split_model as split_model,
+    verify_models_equal as verify_models_equal,
+    verify_split_models as verify_split_models,
+)
+from .script_calls.rewriting import (
+    insert_slices_after_node as insert_slices_after_node,
+    insert_slices_concat_between_nodes as insert_slices_concat_between_nodes,
+    insert_transpose_pair as insert_transpose_pair,
+    rewrite_gemm_as_conv as rewrite_gemm_as_conv,
+    rewrite_matmul_as_conv as rewrite_matmul_as_conv,
+    rewrite_matmul_as_einsum as rewrite_matmul_as_einsum,
+)
+from .surgery.batch import set_batch as set_batch
+from .surgery.extract import extract as extract
+from .surgery.interface import (
+    const_to_input as const_to_input,
+    drop_unused_inputs as drop_unused_inputs,
+    expose as expose,
+    input_to_const as input_to_const,
+    set_input_shapes as set_input_shapes,
+)
+from .surgery.merge import merge as merge
+from .surgery.postprocess import add_nms as add_nms, add_softmax as add_softmax, add_top_k as add_top_k
+from .surgery.precision import to_float16 as to_float16, to_int32 as to_int32
+from .surgery.preprocess import add_preprocessing as add_preprocessing
+from .targets.audit import audit as audit
+from .targets.catalog import target as target
+from .targets.lowering.lower import lower as lower
+from .targets.profile import Target as Target
+from .targets.split import split as split
+from .view.diff import diff as diff
+from .view.netron import open_in_netron as open_in_netron
+from .view.show import show as show
+from .view.summary import summary as summary

@@ -1,0 +1,1 @@
+"""The simplifier and the passes that it is made of."""

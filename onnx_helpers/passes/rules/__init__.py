@@ -1,0 +1,1 @@
+"""The stock rules, one family to a file."""

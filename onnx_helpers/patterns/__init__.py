@@ -1,0 +1,1 @@
+"""The pattern language: parsing, matching, explaining and rewriting."""

@@ -1,0 +1,1 @@
+"""Validating, saving, running and comparing models."""

@@ -1,0 +1,1 @@
+"""Computing values: onnxruntime sessions, exact numpy kernels and generated inputs."""

@@ -1,0 +1,1 @@
+"""The calls that existing surgery scripts make, as adapters over the library."""

@@ -1,0 +1,1 @@
+"""What one operator does to types, shapes and small integer values."""

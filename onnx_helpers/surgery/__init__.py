@@ -1,0 +1,1 @@
+"""Whole-model jobs: the interface, splitting and merging, types and opsets."""

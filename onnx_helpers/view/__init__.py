@@ -1,0 +1,1 @@
+"""Summaries, differences and pictures."""

@@ -1,0 +1,50 @@
+"""Options and fixtures for the tests and the doctests."""
+
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+import pytest
+
+from onnx_helpers import oh
+
+CORPUS = Path(os.environ.get("ONNX_CORPUS", Path.home() / ".cache" / "onnx-corpus"))
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--corpus", action="store_true", help="also run the tests that need ../shared and its real models")
+    parser.addoption("--slow", action="store_true", help="also run the tests that take long or need much memory")
+
+
+def pytest_runtest_setup(item):
+    if "slow" in item.keywords and not item.config.getoption("--slow"):
+        pytest.skip("slow; pass --slow")
+
+
+@pytest.fixture(autouse=True)
+def _doctest_setting(request, doctest_namespace):
+    if isinstance(request.node, pytest.DoctestItem):
+        doctest_namespace.update(oh=oh, np=np, onnx=onnx)
+        request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
+
+
+@pytest.fixture(scope="session")
+def shared(request):
+    """The folder of hazards and target tables that lies beside the checkout."""
+    if not request.config.getoption("--corpus"):
+        pytest.skip("needs ../shared and the models that ../shared/corpus/build writes; pass --corpus")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def corpus(shared):
+    """`corpus("yolov8n")` has the model's `.path` and its two `.feeds`."""
+
+    def find(name):
+        feeds = [dict(np.load(CORPUS / name / f"feeds_{index}.npz")) for index in (0, 1)]
+        return SimpleNamespace(path=CORPUS / name / "model.onnx", feeds=feeds)
+
+    return find
