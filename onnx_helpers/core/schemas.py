@@ -40,6 +40,9 @@ REDUCTIONS = frozenset(
 RESHAPES = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 """Operators that keep the order of the elements and change only the shape."""
 
+RECENT = frozenset({"Attention", "RMSNormalization", "RotaryEmbedding", "Swish", "TensorScatter"})
+"""Standard operators that the oldest onnx which we support does not know."""
+
 
 class Signature(NamedTuple):
     """One version of an operator."""

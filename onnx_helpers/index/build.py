@@ -23,6 +23,7 @@ class Build:
         self.prefix = "".join(near.name.rpartition("/")[:2]) if near else ""
         self.nodes: list[Node] = []
         self.unnamed: list[Node] = []
+        self._consts: list[Value] = []
 
     def value(self, operand: Any) -> Value:
         """The tensor for an expression, a name, a node or an array."""
@@ -38,7 +39,17 @@ class Build:
             else:
                 expression.built = self._node(expression)
         found = self._existing(operand)
-        return found if isinstance(found, Value) else self.scope.add_const(literal_array(found), f"{self.prefix}const")
+        return found if isinstance(found, Value) else self._const(literal_array(found), f"{self.prefix}const")
+
+    def discard(self) -> None:
+        """Take out all that was built."""
+        for node in reversed(self.nodes):
+            self.scope.remove(node)
+        self.scope.prune(self._consts)
+
+    def _const(self, array: Array, stem: str) -> Value:
+        self._consts.append(self.scope.add_const(array, stem))
+        return self._consts[-1]
 
     def _is_built(self, expression: Expression) -> bool:
         node = expression.built
@@ -76,7 +87,7 @@ class Build:
         for position, item in enumerate(inputs):
             if item is not None and not isinstance(item, Value):
                 formal = schema.inputs[min(position, len(schema.inputs) - 1)] if schema else position
-                item = scope.add_const(_typed(expression.op, schema, inputs, position), f"{name}_{formal}")
+                item = self._const(_typed(expression.op, schema, inputs, position), f"{name}_{formal}")
             if item is not None and item.scope is not scope:
                 scope.unshadow(item)
             proto.input.append(item.name if item else "")

@@ -115,7 +115,7 @@ class Value(Operand):
         return None if shape is None else len(shape)
 
 
-class Node:
+class Node(Operand):
     """A node, as a rule receives it: `.name`, `.op`, `.inputs`, `.outputs` and `.attrs`.
 
     >>> @oh.rule("conv := Conv(x, w)")

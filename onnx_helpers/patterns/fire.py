@@ -1,0 +1,139 @@
+"""From a match to a change: the safety checks that no rule has to make itself."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core.errors import Error, UnsupportedError, UsageError
+from ..index.build import Build, converted
+from ..index.expression import Expression, Operand
+from ..index.node import Node, Value
+from ..index.replace import is_needless
+from ..runtime.support import has_kernel, type_name
+from .matcher import Attempt, Fault
+from .parse import Pattern
+from .rule import Rule, Unmet
+
+
+class Refused(Exception):
+    """A full match that must be left alone. Its fault's kind is 'outside', 'need', 'opset' or 'replacement'."""
+
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault
+
+
+def propose(rule: Rule, pattern: Pattern, match: Attempt) -> Any:
+    """What the rule would put in the place of a match. Nothing is built."""
+    root = match.nodes[0][0]
+    _check_nothing_else_reads(match)
+    try:
+        proposal = rule.replacement(pattern, match.bound)
+    except Unmet as unmet:
+        raise Refused(Fault(pattern.root, "need", str(unmet))) from None
+    except Error:
+        raise
+    except Exception as error:
+        raise UsageError(
+            f"rule {rule.name!r} failed at {root.name!r} with {error!r}; mend it, or guard it with need"
+        ) from error
+    if proposal is None:
+        raise UsageError(f"rule {rule.name!r} returned nothing at {root.name!r}; to decline, call need(False, reason)")
+    if (opset := root.scope.editor.opset) < rule.since:
+        raise Refused(Fault(pattern.root, "opset", f"needs opset {rule.since}, and the model has {opset}"))
+    return proposal
+
+
+def prepare(rule: Rule, pattern: Pattern, match: Attempt) -> tuple[dict[Value, Any], Build]:
+    """Build a match's replacement beside it and check it. Commit it with `replace_all`, or discard the builder."""
+    proposal = propose(rule, pattern, match)
+    root, call = match.nodes[0]
+    builder = Build(root.scope, root)
+    try:
+        replacements = {old: _built(builder, old, new) for old, new in _paired(root, call.output, proposal).items()}
+        _check_new_nodes(builder.nodes, [node for node, _ in match.nodes])
+        for old, new in replacements.items():
+            _check_stands_in(old, new)
+    except UnsupportedError as error:
+        builder.discard()
+        raise Refused(Fault(pattern.root, "replacement", str(error))) from None
+    except UsageError as error:
+        raise UsageError(f"rule {rule.name!r} failed at {root.name!r}: {error}") from error
+    return replacements, builder
+
+
+def _check_nothing_else_reads(match: Attempt) -> None:
+    root = match.nodes[0][0]
+    inside = {node for node, _ in match.nodes}
+    for node, call in match.nodes:
+        if node is root or call.is_shared:
+            continue
+        if node.scope is not root.scope:
+            raise Refused(Fault(call, "outside", f"{node.name!r} is outside the body that {root.name!r} is in"))
+        for value in filter(None, node.outputs):
+            if value.is_kept:
+                role = "also a graph output" if value.exits else "to be kept"
+                raise Refused(Fault(call, "outside", f"the output of {node.op} {node.name!r} is {role}"))
+            if other := next((reader for reader in value.readers if reader not in inside), None):
+                raise Refused(
+                    Fault(call, "outside", f"the output of {node.op} {node.name!r} is also read by {other.name!r}")
+                )
+
+
+def _paired(root: Node, position: int, proposal: Any) -> dict[Value, Any]:
+    """Each output of the root that is in use, with what stands in for it."""
+    if isinstance(proposal, tuple | list) or (isinstance(proposal, Expression) and len(proposal.outputs) > 1):
+        offered = dict(enumerate(proposal))
+    else:
+        offered = {position: proposal}
+    pairs = {}
+    for index, old in enumerate(root.outputs):
+        if old and (old.is_used or index == position):
+            if offered.get(index) is None:
+                raise UnsupportedError(f"output {index} of {root.name!r} is in use, and the rule has nothing for it")
+            pairs[old] = offered[index]
+    return pairs
+
+
+def _built(builder: Build, old: Value, new: Any) -> Any:
+    if isinstance(new, Operand):
+        return builder.value(new)
+    if not isinstance(new, np.ndarray | np.generic | int | float):
+        raise UsageError(f"it returned {new!r:.80}, and not an expression, a tensor or an array")
+    return np.asarray(new) if old.dtype is None else converted(np.asarray(new), old.dtype)
+
+
+def _check_new_nodes(nodes: list[Node], matched: list[Node]) -> None:
+    for node in nodes:
+        schema = node.signature
+        if schema is None or "." in node.op:
+            continue
+        dtypes = [value.dtype if value else None for value in node.inputs]
+        chosen: dict[str, Any] = {}
+        for index, dtype in enumerate(dtypes):
+            kind = schema.input_types[min(index, len(schema.input_types) - 1)]
+            if dtype is None or node.bodies:
+                continue
+            if type_name(dtype) not in schema.allowed_types[kind]:
+                raise UnsupportedError(f"{node.op} does not take {dtype} in opset {node.scope.editor.opset}")
+            if chosen.setdefault(kind, dtype) != dtype:
+                raise UnsupportedError(f"the replacement gives {node.op} both {chosen[kind]} and {dtype}")
+        ran_before = any(
+            old.op == node.op and [v.dtype if v else None for v in old.inputs] == dtypes for old in matched
+        )
+        if not ran_before and not has_kernel(node.op, node.scope.editor.opset, dtypes):
+            raise UnsupportedError(f"onnxruntime cannot run {node.op} on {', '.join(map(str, chosen.values()))}")
+
+
+def _check_stands_in(old: Value, new: Any) -> None:
+    if isinstance(new, Value) and (new is old or is_needless(old, new)):
+        raise UnsupportedError(f"{old.name!r} must keep its name, so the node has to stay")
+    if old.dtype is not None and new.dtype is not None and old.dtype != new.dtype:
+        raise UnsupportedError(f"the replacement is {new.dtype}, and {old.name!r} is {old.dtype}")
+    if old.shape == new.shape:
+        return
+    was = old.fact.declared_shape()
+    now = new.fact.declared_shape() if isinstance(new, Value) else list(new.shape)
+    if was is None or now is None:
+        return
+    if len(was) != len(now) or any(None not in pair and pair[0] != pair[1] for pair in zip(was, now, strict=True)):
+        raise UnsupportedError(f"the replacement has the shape {now}, and {old.name!r} has {was}")

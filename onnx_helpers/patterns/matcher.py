@@ -1,0 +1,215 @@
+"""Matching a pattern at a node. Allowed a few faults, the same matcher finds the near misses."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import permutations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.schemas import BROADCASTING, COMMUTATIVE
+from ..index.node import Node, Value
+from .settings import default, holds_number, means, setting
+from .terms import Call, Either, Literal, Name, Named, Term
+
+_LARGEST_COMPARED = 1 << 20
+
+
+class Fault(NamedTuple):
+    """A part of the pattern that does not hold. `kind` is the same for faults with the same cause."""
+
+    term: Term
+    kind: str
+    reason: str
+
+
+class Attempt(NamedTuple):
+    """A match, or the part of one found so far."""
+
+    bound: dict[str, Any]
+    nodes: tuple[tuple[Node, Call], ...]
+    faults: tuple[Fault, ...]
+    allowance: int
+
+    def binding(self, name: str, value: Any) -> "Attempt":
+        return self if name == "_" else Attempt({**self.bound, name: value}, self.nodes, self.faults, self.allowance)
+
+    def holding(self, node: Node, call: Call) -> "Attempt":
+        return Attempt(self.bound, (*self.nodes, (node, call)), self.faults, self.allowance)
+
+    def faulting(self, term: Term, kind: str, reason: str) -> list["Attempt"]:
+        """The attempt with one more fault, or nothing where none is allowed."""
+        if not self.allowance:
+            return []
+        return [Attempt(self.bound, self.nodes, (*self.faults, Fault(term, kind, reason)), self.allowance - 1)]
+
+
+def attempts(root: Term, value: Value, allowance: int = 0) -> Iterator[Attempt]:
+    """Every way in which the pattern describes `value`, with at most `allowance` faults."""
+    return iter(_match(root, value, Attempt({}, (), (), allowance)))
+
+
+def _match(term: Term, value: Value | None, at: Attempt, peers: Sequence[Value | None] = ()) -> Iterable[Attempt]:
+    """The ways to go on. `peers` are the operands that a literal broadcasts with."""
+    if isinstance(term, Name):
+        return _name(term, value, at)
+    if isinstance(term, Either):
+        return (found for option in term.parts for found in _match(option, value, at, peers))
+    if isinstance(term, Named):
+        return (found for inner in _match(term.parts[0], value, at, peers) for found in _name(term.name, value, inner))
+    if value is None:
+        return at.faulting(term, "omitted", "this input is not there")
+    if isinstance(term, Literal):
+        return _literal(term, value, at, peers)
+    assert isinstance(term, Call)
+    node = value.producer
+    if node and node.op in term.ops and node.outputs[term.output : term.output + 1] == [value]:
+        return _call(term, node, at)
+    return _other_op(term, value, at) if at.allowance else ()
+
+
+def _other_op(term: Call, value: Value, at: Attempt) -> Iterator[Attempt]:
+    node = value.producer
+    if node is None or node.op == "Constant":
+        yield from at.faulting(term, "source", f"{value.name!r} is {'a constant' if value.is_const else 'an input'}")
+    elif node.op in term.ops:
+        yield from at.faulting(term, "output", f"{value.name!r} is output {node.outputs.index(value)} of its node")
+    else:
+        if (source := node.input(0)) and source.producer and source.producer.op in term.ops:
+            for faulty in at.faulting(term, f"between {node.op}", f"{node.op} {node.name!r} stands in between"):
+                yield from _match(term, source, faulty)
+        yield from at.faulting(term, f"found {node.op}", f"found {node.op} {node.name!r}")
+
+
+def _name(term: Name, value: Value | None, at: Attempt) -> list[Attempt]:
+    if value is None and not term.is_optional and term.name != "_":
+        return at.faulting(term, "omitted", f"this input is omitted; give {term.name!r} a default to allow that")
+    if value and term.is_const and not value.is_const:
+        why = "can be overridden, being also an input" if value.initializer is not None else "is not a constant"
+        return at.faulting(term, "variable", f"{value.name!r} {why}")
+    if term.name not in at.bound:
+        return [at.binding(term.name, value)]
+    earlier = at.bound[term.name]
+    if earlier is value or _equal_constants(earlier, value):
+        return [at]
+    return (
+        at.faulting(term, "differs", f"{term.name} is {earlier!r} elsewhere, and {value!r} here")
+        if at.allowance
+        else []
+    )
+
+
+def _equal_constants(first: Any, second: Value | None) -> bool:
+    if not (isinstance(first, Value) and second and first.is_const and second.is_const and first.fact == second.fact):
+        return False
+    one, other = _small_const(first), _small_const(second)
+    return one is not None and other is not None and one.dtype.kind != "O" and one.tobytes() == other.tobytes()
+
+
+def _small_const(value: Value) -> np.ndarray[Any, Any] | None:
+    tensor = value.tensor
+    return None if tensor is not None and math.prod(tensor.dims) > _LARGEST_COMPARED else value.const
+
+
+def _literal(term: Literal, value: Value, at: Attempt, peers: Sequence[Value | None]) -> list[Attempt]:
+    if not value.is_const:
+        return at.faulting(term, "variable", f"{value.name!r} is not a constant")
+    array = _small_const(value)
+    if array is None or not holds_number(array, term.value):
+        if not at.allowance:
+            return []
+        shown = "large" if array is None else np.array2string(array, threshold=6)
+        return at.faulting(term, f"is {shown}", f"{value.name!r} is {shown}")
+    others = [peer.shape for peer in peers if peer and peer is not value] if array.ndim else []
+    if array.ndim == 0 or any(_fits_in(array.shape, shape) for shape in others) or (not peers and array.size == 1):
+        return [at]
+    return at.faulting(term, "broadcasts", f"{value.name!r} has the shape {list(array.shape)}, which may broadcast")
+
+
+def _fits_in(small: tuple[int, ...], shape: Sequence[Any] | None) -> bool:
+    if shape is None or len(small) > len(shape):
+        return False
+    return all(size in (1, dim) for size, dim in zip(reversed(small), reversed(shape), strict=False))
+
+
+def _call(term: Call, node: Node, at: Attempt) -> Iterator[Attempt]:
+    if term.is_chain:
+        yield from _chain(term, node, at)
+        return
+    count = len(term.parts)
+    inputs = (node.inputs + [None] * count)[:count]
+    peers = node.inputs if node.op in BROADCASTING else ()
+    swaps = node.op in COMMUTATIVE and len(node.inputs) == 2 and count and node.inputs[0] is not node.inputs[1]
+    for order in (node.inputs, node.inputs[::-1]) if swaps else (node.inputs,):
+        for found in _each(term.parts, order if swaps else inputs, 0, at.holding(node, term), peers):
+            if term.rest:
+                yield from _settings(term, node, found.binding(term.rest.name, order[count:]))
+            else:
+                for checked in _no_more_inputs(term, node, found):
+                    yield from _settings(term, node, checked)
+
+
+def _each(
+    terms: Sequence[Term], values: Sequence[Value | None], position: int, at: Attempt, peers: Sequence[Value | None]
+) -> Iterator[Attempt]:
+    if position == len(terms):
+        yield at
+        return
+    for found in _match(terms[position], values[position], at, peers):
+        yield from _each(terms, values, position + 1, found, peers)
+
+
+def _chain(term: Call, node: Node, at: Attempt) -> Iterator[Attempt]:
+    """Match `a * b * c` against every grouping and order. A near miss may lack an operand."""
+    count = len(term.parts)
+    for leaves, nodes in _groupings(node, count):
+        if len(leaves) < count - bool(at.allowance):
+            continue
+        start = at._replace(nodes=(*at.nodes, *((each, term) for each in nodes)))
+        for order in permutations([*leaves, None][:count]):
+            yield from _each(term.parts, order, 0, start, leaves)
+
+
+def _groupings(node: Node, most: int) -> list[tuple[list[Value | None], list[Node]]]:
+    """The ways to read the tree of this operator under `node` as at most `most` operands."""
+    if node.attrs or len(node.inputs) != 2:  # attributes are the broadcasting of opsets before 7
+        return []
+    sides = []
+    for value in node.inputs:
+        inner = value.producer if value else None
+        sides.append(
+            [([value], []), *(_groupings(inner, most - 1) if inner and inner.op == node.op and most > 2 else [])]
+        )
+    joined = [(left + right, [node, *above, *below]) for left, above in sides[0] for right, below in sides[1]]
+    return [(leaves, nodes) for leaves, nodes in joined if len(leaves) <= most]
+
+
+def _no_more_inputs(term: Call, node: Node, at: Attempt) -> list[Attempt]:
+    for position in range(len(term.parts), len(node.inputs)):
+        if (value := node.inputs[position]) is None:
+            continue
+        schema = node.signature
+        name = schema.inputs[position] if schema and not schema.variadic and position < len(schema.inputs) else ""
+        usual = default(node, name)
+        if name not in term.settings and (usual is None or not means(node, name, node.param(name), usual)):
+            return at.faulting(term, f"input {position}", f"{node.name!r} also reads {value.name!r}")
+    return [at]
+
+
+def _settings(term: Call, node: Node, at: Attempt) -> list[Attempt]:
+    for name, wanted in term.settings.items():
+        given = setting(node, name)
+        if isinstance(given, Value):
+            return at.faulting(wanted, "variable", f"{name} of {node.name!r} is computed at run time")
+        if isinstance(wanted, Name) and wanted.name not in at.bound:
+            if given is None and not wanted.is_optional and wanted.name != "_":
+                return at.faulting(wanted, "omitted", f"{node.name!r} has no {name}")
+            at = at.binding(wanted.name, given)
+        elif not means(node, name, given, at.bound[wanted.name] if isinstance(wanted, Name) else wanted.value):
+            return at.faulting(wanted, f"is {given}", f"{name} of {node.name!r} is {given!r}")
+    if not term.is_named:
+        for name, given in node.attrs.items():
+            if name not in term.settings and not means(node, name, given, default(node, name)):
+                reason = f"{node.name!r} has {name}={given!r:.60}, which the pattern does not mention"
+                return at.faulting(term, f"has {name}", reason)
+    return [at]

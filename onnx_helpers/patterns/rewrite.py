@@ -1,0 +1,130 @@
+"""`oh.rewrite` and `oh.match`."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from onnx import NodeProto
+
+from ..core.errors import UsageError, not_found
+from ..core.report import Report, Table
+from ..core.text import counted
+from ..core.walk import label
+from ..graph.access import Model, Source, editing, indexed
+from ..index.node import Node, Value
+from ..index.order import topological
+from .driver import apply_rules
+from .fire import Refused, propose
+from .matcher import Attempt, attempts
+from .parse import Pattern
+from .rule import Rule
+
+
+@dataclass(repr=False)
+class RewriteReport(Report):
+    """How often each rule fired, and how many of its matches were left alone. Truthy when anything changed."""
+
+    _kind = "rewrite"
+    fired: dict[str, int]
+    refused: dict[str, int]
+
+    def __bool__(self) -> bool:
+        return any(self.fired.values())
+
+    def _headline(self) -> str:
+        hint = "" if all(self.fired.values()) and not self.refused else "; oh.why(model, rule) explains what was missed"
+        return counted(sum(self.fired.values()), "rewrite") + hint
+
+    def _tables(self) -> Iterable[Table]:
+        rows = [(name, count, self.refused.get(name, 0)) for name, count in self.fired.items()]
+        yield Table("", ("rule", "fired", "refused"), rows)
+
+
+def rewrite(model: Model, *rules: Rule | Iterable[Rule]) -> RewriteReport:
+    """Apply rules, in bodies too, until none fires. If one raises or they loop, the model is left as it was.
+
+    >>> @oh.rule("x * Sigmoid(x)")
+    ... def harden(x):
+    ...     return oh.op.HardSwish(x)
+    >>> oh.rewrite(oh.sample_model(), harden)
+    5 rewrites
+    <BLANKLINE>
+      rule    fired  refused
+      harden      5        0
+    """
+    flat = [checked(each) for given in rules for each in (given if _is_group(given) else [given])]  # type: ignore[union-attr]
+    with editing(model) as scope:
+        outcome = apply_rules(scope, flat)
+    refused = Counter(refusal.rule.name for refusal in outcome.refused)
+    return RewriteReport({each.name: outcome.fired[each.name] for each in flat}, dict(refused))
+
+
+def _is_group(given: object) -> bool:
+    return isinstance(given, Iterable) and not isinstance(given, str)
+
+
+def checked(rule: object) -> Rule:
+    """`rule`, or an error that says how to make one."""
+    if not isinstance(rule, Rule):
+        raise UsageError(f"expected a function decorated with @oh.rule(pattern), or one of oh.rules, not {rule!r:.80}")
+    return rule
+
+
+class Match:
+    """One place where a pattern holds: its live `.nodes`, the last of them as `.root`, and `match[name]`.
+
+    A name gives the tensor's name, the setting's value or, after `:=`, the node.
+    """
+
+    def __init__(self, pattern: Pattern, found: Attempt) -> None:
+        nodes = list(dict.fromkeys(node for node, _ in found.nodes))
+        self.root: NodeProto = nodes[0].proto
+        self.nodes: list[NodeProto] = [node.proto for node in topological(nodes)]
+        self._bound = {name: _public(item, name in pattern.node_names) for name, item in found.bound.items()}
+        for node in nodes:
+            node.scope.editor.weights.fill(node.proto)
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._bound:
+            raise not_found("part of the pattern", name, self._bound)
+        return self._bound[name]
+
+    def __repr__(self) -> str:
+        return f"<match of {counted(len(self.nodes), 'node')} at {label(self.root)!r}>"
+
+
+def _public(item: Any, as_node: bool = False) -> Any:
+    if isinstance(item, Value):
+        return item.producer.proto if as_node and item.producer else item.name
+    return [_public(each) for each in item] if isinstance(item, list) else item
+
+
+def match(model: Source, pattern: str | Rule) -> list[Match]:
+    """Where a pattern holds, in bodies too. For a rule, only where its conditions hold as well.
+
+    >>> found = oh.match(oh.sample_model(), "BatchNormalization(conv := Conv(x, w), *_)")
+    >>> len(found), found[0]["x"], found[0]["conv"].name
+    (5, 'images', '/stem/Conv')
+    """
+    rule = None if isinstance(pattern, str) else checked(pattern)
+    patterns = rule.patterns if rule else [Pattern(str(pattern))]
+    nodes = (node for scope in indexed(model).walk() for node in scope.nodes)
+    firsts = (next((each for each in attempts_at(node, patterns) if _accepts(rule, *each)), None) for node in nodes)
+    return [Match(*first) for first in firsts if first]
+
+
+def attempts_at(node: Node, patterns: list[Pattern], allowance: int = 0) -> Iterator[tuple[Pattern, Attempt]]:
+    """The matches of any of the patterns that end at `node`."""
+    for pattern in patterns:
+        for position in dict.fromkeys(call.output for call in pattern.roots if node.op in call.ops):
+            if position < len(node.outputs) and (value := node.outputs[position]):
+                found = attempts(pattern.root, value, allowance)
+                yield from ((pattern, each) for each in found if each.nodes and each.nodes[0][0] is node)
+
+
+def _accepts(rule: Rule | None, pattern: Pattern, found: Attempt) -> bool:
+    try:
+        return rule is None or propose(rule, pattern, found) is not None
+    except Refused:
+        return False

@@ -1,0 +1,99 @@
+"""Defining rules."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, TypeAlias
+
+from ..core.errors import UsageError
+from ..core.tensors import Array
+from ..index.node import Value
+from .parse import Pattern
+
+Const: TypeAlias = Annotated[Array, "Const"]
+"""Marks a parameter of a rule that must be a constant, and that arrives as a read-only array.
+
+>>> @oh.rule("x / c")
+... def divide_by_multiplying(x, c: oh.Const):
+...     return x * (1 / c)
+"""
+
+
+class Unmet(Exception):
+    """Raised by `need`, and caught by the engine."""
+
+
+def need(condition: object, reason: str) -> None:
+    """Inside a rule: unless `condition` holds, leave this match alone. `oh.why` shows the reason.
+
+    >>> @oh.rule("Relu(x)")
+    ... def relu_to_clip(x):
+    ...     oh.need(x.dtype == np.float32, "only float32 is clipped")
+    ...     return oh.op.Clip(x, 0)
+    """
+    if not condition:
+        raise Unmet(reason)
+
+
+class Rule:
+    """A pattern and its replacement, as `@oh.rule` makes it. It has a `.name`, and the function's docstring.
+
+    >>> isinstance(oh.rule("Relu(Relu(x))")(lambda x: oh.op.Relu(x)), oh.Rule)
+    True
+    """
+
+    def __init__(self, patterns: list[Pattern], function: Callable[..., Any], since: int = 0) -> None:
+        self.name: str = getattr(function, "__name__", "rule")
+        self.__doc__ = function.__doc__
+        self.patterns = patterns
+        self.function = function
+        self.since = since
+        parameters = inspect.signature(function).parameters.values()
+        self._consts = {each.name for each in parameters if "Const" in str(each.annotation)}
+        self._parameters = [each.name for each in parameters]
+        optional = {each.name for each in parameters if each.default is not each.empty}
+        bound = [{term.name for term in pattern.names} for pattern in patterns]
+        for name in self._parameters:
+            lacking = [pattern for pattern, names in zip(patterns, bound, strict=True) if name not in names]
+            if lacking and (name not in optional or len(lacking) == len(patterns)):
+                raise UsageError(
+                    f"rule {self.name!r} has a parameter {name!r}, but {lacking[0].text!r} has no such name"
+                )
+        for term in (term for pattern in patterns for term in pattern.names):
+            term.is_const, term.is_optional = term.name in self._consts, term.name in optional
+
+    def __repr__(self) -> str:
+        return f"<rule {self.name}: {' | '.join(pattern.text for pattern in self.patterns)}>"
+
+    def replacement(self, pattern: Pattern, bound: dict[str, Any]) -> Any:
+        """What the function makes of a match. Raises `Unmet` where it declines."""
+        arguments = {}
+        for name in self._parameters:
+            if (item := bound.get(name)) is None:
+                continue
+            if isinstance(item, Value):
+                item = item.producer if name in pattern.node_names else item.const if name in self._consts else item
+            elif isinstance(item, list):
+                item = [self._constant(name, each) for each in item] if name in self._consts else item[:]
+            arguments[name] = item
+        return self.function(**arguments)
+
+    def _constant(self, name: str, item: Any) -> Any:
+        if not isinstance(item, Value):
+            return item
+        need(item.is_const, f"{item.name!r}, one of {name}, is not a constant")
+        return item.const
+
+
+def rule(pattern: str, /, *spellings: str, since: int = 0) -> Callable[[Callable[..., Any]], Rule]:
+    """Make a rule of a function whose parameters pick up the pattern's names, and which returns the replacement.
+
+    Further `spellings` are tried in turn. `since` is the first opset in which the replacement exists.
+
+    >>> @oh.rule("x * Sigmoid(x)")
+    ... def harden(x):
+    ...     return oh.op.HardSwish(x)
+    >>> oh.rewrite(oh.sample_model(), harden).fired
+    {'harden': 5}
+    """
+    patterns = [Pattern(text) for text in (pattern, *spellings)]
+    return lambda function: Rule(patterns, function, since)

@@ -1,0 +1,72 @@
+"""A node's settings as a pattern sees them: defaults filled in, and equal when they mean the same."""
+
+from typing import Any
+
+import numpy as np
+
+from ..index.node import Node, Value
+
+
+def setting(node: Node, name: str) -> Any:
+    """As `Node.param`, with the defaults that follow from the node's inputs too."""
+    given = node.param(name)
+    return default(node, name) if given is None else given
+
+
+def default(node: Node, name: str) -> Any:
+    """What a setting is when it is left out; None where that cannot be said."""
+    if (schema := node.signature) and name in schema.defaults:
+        return schema.defaults[name]
+    match name:
+        case "perm":
+            rank = _rank(node.input(0))
+            return None if rank is None else list(reversed(range(rank)))
+        case "steps" | "axes" if node.op == "Slice" and isinstance(starts := node.param("starts"), list):
+            return [1] * len(starts) if name == "steps" else list(range(len(starts)))
+        case "constant_value" | "value" if node.op == "Pad":
+            return 0
+        case "num_outputs":
+            return len(node.outputs)
+        case "kernel_shape" if node.op in ("Conv", "ConvTranspose") and (weight := node.input(1)) and weight.shape:
+            return list(weight.shape[2:])
+        case "strides" | "dilations" | "output_padding" | "pads" if schema and "kernel_shape" in schema.attribute_kinds:
+            kernel = setting(node, "kernel_shape")
+            if kernel is None or (name == "pads" and node.param("auto_pad", "NOTSET") not in ("NOTSET", "VALID")):
+                return None
+            return {"pads": [0, 0], "output_padding": [0]}.get(name, [1]) * len(kernel)
+    return None
+
+
+def means(node: Node, name: str, given: Any, wanted: Any) -> bool:
+    """Whether two values of one of the node's settings mean the same."""
+    if given is None or wanted is None or isinstance(given, Value) or isinstance(wanted, Value):
+        return given is wanted
+    if isinstance(given, np.ndarray) or isinstance(wanted, np.ndarray):
+        return np.array_equal(given, wanted)
+    if given == wanted:
+        return True
+    if name in ("axis", "axes"):
+        rank = _rank(node.output if node.op == "Unsqueeze" else node.input(0))
+        if not rank or node.op in ("Flatten", "OneHot"):  # whose axes count up to the rank itself
+            return False
+        return np.array_equal(np.mod(given, rank), np.mod(wanted, rank))
+    if isinstance(given, float) and isinstance(wanted, float):
+        return holds_number(np.array(given, np.float32), wanted)
+    return False
+
+
+def holds_number(array: np.ndarray[Any, Any], number: float) -> bool:
+    """Whether every element is `number`: exactly if float32 can say it, and otherwise to within rounding."""
+    if array.size == 0 or array.dtype.kind in "OUSc":
+        return False
+    if array.dtype.kind in "iub":
+        return bool((array == number).all())
+    wide = array.astype(np.float64)
+    if abs(number) > 1e38 or float(np.float32(number)) == number:
+        return bool((wide == number).all())
+    step = {4: 4 * 2.0**-23, 8: 4 * 2.0**-23}.get(array.itemsize, 2.0**-10 if array.dtype.kind == "f" else 2.0**-7)
+    return bool((np.abs(wide - number) <= abs(number) * step).all())
+
+
+def _rank(value: Value | None) -> int | None:
+    return value.rank if value else None

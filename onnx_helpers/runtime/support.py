@@ -1,0 +1,73 @@
+"""What onnxruntime can run. Valid by the specification is not enough for a node that we add."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from onnx import TensorProto
+
+from ..core.schemas import signature
+from ..core.tensors import DType, to_element_type
+
+# onnxruntime runs float16 through its float32 kernels where it has no other.
+_ALWAYS = ("float32", "float16")
+_MOVE_ANY_TYPE = frozenset(
+    {
+        "Cast",
+        "Concat",
+        "Flatten",
+        "Gather",
+        "Identity",
+        "Reshape",
+        "Shape",
+        "Slice",
+        "Squeeze",
+        "Transpose",
+        "Unsqueeze",
+    }
+)
+_TAKE_INT64 = frozenset({"Add", "Sub", "Mul", "Div", "Neg", "Expand", "Range", "ConstantOfShape", "Split", "Tile"})
+_LOGICAL = frozenset({"And", "Or", "Not", "Xor"})
+
+
+@cache
+def type_name(dtype: DType) -> str:
+    """A dtype as schemas spell it: 'tensor(float)'."""
+    return f"tensor({TensorProto.DataType.Name(to_element_type(dtype)).lower()})"  # type: ignore[arg-type]
+
+
+def has_kernel(op: str, opset: int, dtypes: Sequence[DType | None]) -> bool:
+    """Whether onnxruntime runs a standard operator on inputs of these types (None for omitted or unknown).
+
+    The common cases are answered without importing it.
+    """
+    schema = signature(op, opset)
+    if schema is None:
+        return False
+    typed = zip(schema.input_types, dtypes, strict=False)
+    chosen = {kind: dtype for kind, dtype in typed if dtype is not None and len(schema.allowed_types[kind]) > 1}
+    names = [dtype.name for dtype in chosen.values()]
+    if not names or names[0] in _ALWAYS or op in _LOGICAL or (op in _TAKE_INT64 and names[0] == "int64"):
+        return True
+    if op in _MOVE_ANY_TYPE and next(iter(chosen.values())).kind in "fiub":
+        return True
+    if op in ("Equal", "Less", "Greater", "Where") and names[0] == "int64" and opset >= 11:
+        return True
+    return any(
+        kernel.version_range[0] <= schema.since <= kernel.version_range[1]
+        and all(
+            type_name(dtype) in kernel.type_constraints.get(kind, [type_name(dtype)]) for kind, dtype in chosen.items()
+        )
+        for kernel in _kernels().get(op, ())
+    )
+
+
+@cache
+def _kernels() -> dict[str, list[Any]]:
+    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
+
+    kernels: dict[str, list[Any]] = {}
+    for kernel in get_all_opkernel_def():
+        if kernel.provider == "CPUExecutionProvider" and not kernel.domain:
+            kernels.setdefault(kernel.op_name, []).append(kernel)
+    return kernels
