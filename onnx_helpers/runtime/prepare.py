@@ -1,0 +1,115 @@
+"""The copy of a model that onnxruntime gets: cut down to what is asked for, with its large weights beside it."""
+
+import zlib
+from collections.abc import Collection, Mapping, Sequence
+
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+
+from ..core.errors import not_found
+from ..core.schemas import RANDOM
+from ..core.tensors import Array, DType, byte_size, to_dtype, to_element_type
+from ..core.walk import all_graphs, all_nodes, defined_names, names_read, op_name
+from ..storage.model import StoredModel
+
+_LARGE_BYTES = 1 << 16  # shape inference must see the small tensors
+
+
+def prepare(
+    stored: StoredModel, outputs: Sequence[str] | None, given: Mapping[str, DType]
+) -> tuple[ModelProto, dict[str, Array]]:
+    """A model with no stale shapes and no stubs of ours, and the data of the initializers that it marks as external."""
+    source = stored.proto
+    model = ModelProto(ir_version=source.ir_version, opset_import=source.opset_import, functions=source.functions)
+    graph, whole = model.graph, source.graph
+    graph.name = "main"
+    nodes, needed = (whole.node[:], defined_names(whole)) if outputs is None else _upstream(whole, outputs, given)
+    needed -= given.keys()
+    graph.input.extend(declared for declared in whole.input if declared.name in needed)
+    graph.input.extend(helper.make_tensor_value_info(name, to_element_type(given[name]), None) for name in given)
+    graph.sparse_initializer.extend(tensor for tensor in whole.sparse_initializer if tensor.values.name in needed)
+    _declare_outputs(graph, whole, outputs)
+
+    large = {}
+    for tensor in whole.initializer:
+        if tensor.name in needed and _is_large(tensor):
+            large[tensor.name] = stored.weights.read(tensor)
+        elif tensor.name in needed:
+            graph.initializer.append(tensor)
+    for node in nodes:
+        if (weight := _large_constant(node)) is not None:
+            large[node.output[0]] = stored.weights.read(weight)
+        else:
+            graph.node.append(node)
+    for body in list(all_graphs(graph))[1:]:
+        del body.value_info[:]
+        large |= _hoist(stored, body, len(large))
+    stored.weights.fill(model)
+    for name, array in large.items():
+        external = graph.initializer.add(name=name, data_type=to_element_type(array.dtype), dims=array.shape)
+        external.data_location = TensorProto.EXTERNAL
+        external.external_data.add(key="location", value="in-memory")
+    return model, large
+
+
+def seed_random_nodes(model: ModelProto) -> bool:
+    """Seed random nodes by their outputs' names, so that two models draw the same numbers. True if there are any."""
+    nodes = [node for graph in (model.graph, *model.functions) for node in all_nodes(graph) if op_name(node) in RANDOM]
+    for node in nodes:
+        if all(attribute.name != "seed" for attribute in node.attribute):
+            node.attribute.append(helper.make_attribute("seed", float(zlib.crc32(node.output[0].encode()) >> 8)))
+    return bool(nodes)
+
+
+def _upstream(graph: GraphProto, outputs: Sequence[str], given: Collection[str]) -> tuple[list[NodeProto], set[str]]:
+    nodes, known = graph.node[:], defined_names(graph)
+    for name in outputs:
+        if name not in known:
+            raise not_found("tensor of the main graph", name, sorted(known))
+    producers = {name: position for position, node in enumerate(nodes) for name in node.output[:]}
+    needed, positions, pending = set(), set(), list(outputs)
+    while pending:
+        name = pending.pop()
+        needed.add(name)
+        if name not in given and (position := producers.get(name)) is not None and position not in positions:
+            positions.add(position)
+            pending += names_read(nodes[position])
+    return [nodes[position] for position in sorted(positions)], needed
+
+
+def _declare_outputs(graph: GraphProto, whole: GraphProto, outputs: Sequence[str] | None) -> None:
+    declared = {value.name: value for value in whole.output}
+    for name in declared if outputs is None else dict.fromkeys(outputs):
+        graph.output.append(declared.get(name, ValueInfoProto(name=name)))
+        if graph.output[-1].type.HasField("tensor_type"):
+            graph.output[-1].type.tensor_type.ClearField("shape")
+
+
+def _is_large(tensor: TensorProto) -> bool:
+    whole_bytes = to_dtype(tensor.data_type).kind in "fiub" or tensor.data_type == TensorProto.BFLOAT16
+    return whole_bytes and byte_size(tensor) >= _LARGE_BYTES
+
+
+def _large_constant(node: NodeProto) -> TensorProto | None:
+    if op_name(node) != "Constant":
+        return None
+    return next((each.t for each in node.attribute if each.name == "value" and _is_large(each.t)), None)
+
+
+def _hoist(stored: StoredModel, body: GraphProto, count: int) -> dict[str, Array]:
+    """Have a body read its large weights from the main graph, where alone onnxruntime takes them from memory."""
+    large: dict[str, Array] = {}
+
+    def alias(tensor: TensorProto, name: str) -> NodeProto:
+        outer = f"{name}#hoisted{count + len(large)}"
+        large[outer] = stored.weights.read(tensor)
+        return helper.make_node("Identity", [outer], [name])
+
+    for node in body.node:
+        if (weight := _large_constant(node)) is not None:
+            node.CopyFrom(alias(weight, node.output[0]))
+    inputs = {value.name for value in body.input}
+    for position, tensor in reversed(list(enumerate(body.initializer))):
+        if _is_large(tensor) and tensor.name not in inputs:
+            body.node.insert(0, alias(tensor, tensor.name))
+            del body.initializer[position]
+    return large

@@ -1,0 +1,148 @@
+"""Running a model in onnxruntime, as it is written: no optimisation stands between the graph and its results."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from google.protobuf.message import EncodeError
+from onnx import GraphProto, ValueInfoProto
+
+from ..core.errors import RunError, not_found
+from ..core.tensors import Array, DType, to_dtype, to_element_type
+from ..storage.model import StoredModel
+from .prepare import prepare, seed_random_nodes
+
+Feeds: TypeAlias = Mapping[str, Any]
+
+_EXPLANATIONS = {
+    r"Opset (\d+) is under development.*domain (\S*) is till opset (\d+)": (
+        "the model has opset {0}, and this onnxruntime runs up to {2}; lower it with oh.set_opset(model, {2})"
+    ),
+    r"Unsupported model IR version: (\d+), max supported IR version: (\d+)": (
+        "the model has IR version {0}, and this onnxruntime reads up to {1}; set ir_version or update onnxruntime"
+    ),
+    r"(\S+)\(-?\d+\) is not a registered function/op": "onnxruntime does not know the operator {0}",
+    r"No Op registered for (\S+) with domain_version of (\d+)": "onnxruntime knows no operator {0} in opset {1}",
+    r"Could not find an implementation for (\w+)\(\d+\) node with name '(.*)'": (
+        "onnxruntime has no kernel for {0} {1!r} with these types in this opset"
+    ),
+}
+_NOISE = r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h|cpp):\d+ (?:[^()\n]*::[^()\n]*\([^()\n]*\)(?: const)? )?"
+
+
+class Session:
+    """A model that is ready to run. It is left as it is, and later edits to it are not seen.
+
+    `outputs` may name any tensors of the main graph; then only what they need is loaded and run.
+    `given` names inner tensors that will be fed rather than computed.
+    With `seeded`, random nodes draw the same numbers on every run, and in every model that names them alike.
+    """
+
+    def __init__(
+        self,
+        stored: StoredModel,
+        outputs: Sequence[str] | None = None,
+        *,
+        given: Mapping[str, DType] | None = None,
+        seeded: bool = False,
+    ) -> None:
+        model, self._weights = prepare(stored, outputs, given or {})
+        self._restarts = seeded and seed_random_nodes(model)
+        self._known = [declared.name for declared in stored.proto.graph.input]
+        self._inputs = {declared.name: declared for declared in model.graph.input}
+        self.inputs = [declared.name for declared in required_inputs(model.graph)]
+        self.outputs = [declared.name for declared in model.graph.output]
+        try:
+            self._serialized = model.SerializeToString()
+        except (EncodeError, ValueError) as error:
+            raise RunError("the model holds over 2 GB in tensors that onnxruntime cannot take from memory") from error
+        self._session = self._start()
+
+    def run(self, feeds: Feeds) -> dict[str, Array]:
+        """The outputs by name. Lists and Python numbers among the feeds take the type of their input."""
+        checked = self._checked(feeds)
+        try:
+            return dict(zip(self.outputs, self._session.run(self.outputs, checked), strict=True))
+        except Exception as error:  # onnxruntime's errors have no common base
+            raise RunError(_explained(error, "onnxruntime failed on these feeds")) from error
+        finally:
+            if self._restarts:
+                self._session = self._start()
+
+    def _start(self) -> Any:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = 4
+        options.enable_cpu_mem_arena = False  # an arena lives, at its peak size, as long as any output does
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        try:
+            self._values = [_ort_value(array) for array in self._weights.values()]  # onnxruntime only borrows them
+            if self._values:
+                options.add_external_initializers(list(self._weights), self._values)
+            providers = ["CPUExecutionProvider"]
+            return onnxruntime.InferenceSession(self._serialized, options, providers=providers, enable_fallback=False)
+        except Exception as error:
+            raise RunError(_explained(error, "onnxruntime cannot load the model")) from error
+
+    def _checked(self, feeds: Feeds) -> dict[str, Any]:
+        if not isinstance(feeds, Mapping):
+            raise RunError(f"feeds are a dict from input names ({_listed(self.inputs)}) to arrays, not {feeds!r:.60}")
+        for name in feeds:
+            if name not in self._inputs and name not in self._known:
+                raise RunError(str(not_found("input", name, [*self.inputs, *self._known])))
+        if missing := [name for name in self.inputs if name not in feeds]:
+            raise RunError(f"the feeds lack a value for {_listed(missing)}")
+        return {name: _fitted(feeds[name], self._inputs[name]) for name in feeds if name in self._inputs}
+
+
+def required_inputs(graph: GraphProto) -> list[ValueInfoProto]:
+    """The inputs that must be fed: those with no default."""
+    defaults = {tensor.name for tensor in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
+    return [value for value in graph.input if value.name not in defaults and not value.type.HasField("optional_type")]
+
+
+def _ort_value(array: Array) -> Any:
+    from onnxruntime import OrtValue
+
+    array = np.require(array, requirements=["C", "A"])
+    if array.dtype.kind != "V":
+        return OrtValue.ortvalue_from_numpy(array)
+    return OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(f"u{array.itemsize}"), to_element_type(array.dtype))
+
+
+def _fitted(feed: Any, declared: ValueInfoProto) -> Any:
+    if not declared.type.HasField("tensor_type"):
+        return feed
+    name, tensor = declared.name, declared.type.tensor_type
+    dtype = to_dtype(tensor.elem_type)
+    try:
+        array = np.asarray(feed)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise RunError(f"the feed for {name!r} is not an array: {error}") from error
+    is_literal = isinstance(feed, list | tuple | int | float) and np.can_cast(array.dtype, dtype, "same_kind")
+    if is_literal or (dtype.kind == "O" and array.dtype.kind == "U"):
+        array = array.astype(dtype)
+    if array.dtype != dtype:
+        raise RunError(f"input {name!r} takes {dtype.name}, and its feed is {array.dtype.name}; convert it with astype")
+    wanted = [dim.dim_value if dim.dim_value > 0 else dim.dim_param or "?" for dim in tensor.shape.dim]
+    fits = len(wanted) == array.ndim and all(
+        isinstance(dim, str) or dim == size for dim, size in zip(wanted, array.shape, strict=True)
+    )
+    if wanted and not fits:
+        raise RunError(f"input {name!r} takes the shape {wanted}, and its feed has {list(array.shape)}")
+    return _ort_value(array) if dtype.kind == "V" else array
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names))
+
+
+def _explained(error: Exception, otherwise: str) -> str:
+    text = str(error)
+    for pattern, explanation in _EXPLANATIONS.items():
+        if found := re.search(pattern, text, re.DOTALL):
+            return explanation.format(*found.groups())
+    return f"{otherwise}: {' '.join(re.sub(_NOISE, '', text).split())}"
