@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from ..core.tensors import to_dtype
-from ..shapes.facts import Fact
+from onnx import AttributeProto, FunctionProto, GraphProto
+
+from ..core.errors import Error
+from ..core.limits import MAX_NESTING
+from ..core.walk import all_nodes
+from ..shapes.control import Body, infer_with_bodies
+from ..shapes.facts import UNKNOWN, Fact, dtype_of, is_followed, of_array, of_type
+from ..shapes.operators import infer
 
 if TYPE_CHECKING:
     from .editor import Editor
-    from .node import Value
+    from .node import Node, Value
+    from .scope import Scope
+
+_MAX_CALLED_NODES = 200_000  # functions that each call the next twice would otherwise take for ever
 
 
 class Inference:
@@ -19,21 +28,156 @@ class Inference:
     def __init__(self, editor: Editor) -> None:
         self._editor = editor
         self._facts: dict[Value, Fact] = {}
+        self._open: set[Node] = set()  # nodes that wait for their inputs: to meet one again is to find a cycle
+        self._calls: list[FunctionProto] = []
+        self._called_nodes = 0
 
     def fact(self, value: Value) -> Fact:
         """What is known of a tensor."""
-        if (tensor := value.tensor) is not None:
-            return Fact(to_dtype(tensor.data_type), tuple(tensor.dims))
-        return Fact(to_dtype(1))
+        return self._facts.get(value) or self._work_out(value)
 
     def forget(self, values: Iterable[Value]) -> None:
         """Drop the facts of these tensors and of all that depends on them."""
+        pending = list(values)
+        while pending:
+            value = pending.pop()
+            if self._facts.pop(value, None):
+                for node in (*value.readers, *(scope.owner for scope in value.exits if scope.owner)):
+                    pending += filter(None, node.outputs)
+                    for body in node.bodies:
+                        pending += body.inputs
 
     def carry_over(self, old: Value, new: Value) -> None:
         """The readers of `old` are about to read the equal tensor `new`: their facts stand, so `new` needs one."""
-        if old in self._facts:
-            self.fact(new)
+        if known := self._facts.get(old):
+            if not new.is_defined:  # it is about to take over the node of `old`
+                self._facts.setdefault(new, known)
+            elif _is_sharper(self.fact(new), known):
+                self.forget([old])
 
     def refresh(self, value: Value) -> None:
         """A tensor has become a constant. What was inferred from it holds, but its own fact may be sharper now."""
-        self._facts.pop(value, None)
+        if known := self._facts.get(value):
+            fact = self._of_constant(value)
+            if _is_sharper(fact, known):
+                self.forget([value])
+            self._facts[value] = fact
+
+    def _work_out(self, wanted: Value) -> Fact:
+        facts, waiting = self._facts, self._open
+        pending = [(wanted, False)]
+        while pending:
+            value, is_ready = pending.pop()
+            node = value.producer
+            if is_ready and node:
+                self._infer(node)
+                waiting.discard(node)
+            elif value in facts:
+                continue
+            elif node is None or node.op == "Constant":
+                self._find_source(value)
+            elif node not in waiting:
+                waiting.add(node)
+                pending.append((value, True))
+                for read in node.reads if node.bodies else node.inputs:
+                    if read and read not in facts:
+                        pending.append((read, False))
+        return facts.setdefault(wanted, UNKNOWN)
+
+    def _find_source(self, value: Value) -> None:
+        scope = value.scope
+        if not value.is_input:
+            self._facts[value] = self._of_constant(value)
+        elif scope.owner is None:
+            for listed in scope.proto.input:
+                if (each := scope.values.get(listed.name)) and each.is_input and each not in self._facts:
+                    self._facts[each] = of_type(listed.type)
+        else:
+            for read in scope.owner.reads:
+                self.fact(read)
+            self._infer(scope.owner)
+
+    def _of_constant(self, value: Value) -> Fact:
+        if (tensor := value.tensor) is not None:
+            fact = Fact(dtype_of(tensor.data_type), tuple(tensor.dims[:]))
+            if not is_followed(fact.dtype, fact.shape):
+                return fact
+        elif value.name in value.scope.sparse:
+            sparse = next(each for each in value.scope.proto.sparse_initializer if each.values.name == value.name)
+            return Fact(dtype_of(sparse.values.data_type), tuple(sparse.dims))
+        else:
+            fact = UNKNOWN
+        try:
+            array = value.const
+        except (Error, KeyError, TypeError, ValueError):  # damaged data is for `validate` to report
+            return fact
+        return fact if array is None else of_array(array)
+
+    def _infer(self, node: Node) -> None:
+        facts = self._facts
+        inputs = [value and facts.setdefault(value, UNKNOWN) for value in node.inputs]
+        if node.bodies:
+            found = infer_with_bodies(node, inputs, [self._as_body(body) for body in node.bodies], self._editor.opset)
+        elif self._editor.model.functions and (function := self._function(node)):
+            found = self._call(node, function, inputs)
+        else:
+            found = infer(node, inputs, self._editor.opsets)
+        for position, value in enumerate(node.outputs):
+            if value and value not in facts:
+                facts[value] = found[position] if position < len(found) else UNKNOWN
+
+    def _as_body(self, scope: Scope) -> Body:
+        def run(inputs: Sequence[Fact]) -> list[Fact]:
+            given = dict.fromkeys(scope.inputs, UNKNOWN) | dict(zip(scope.inputs, inputs, strict=False))
+            if any(self._facts.get(value) != fact for value, fact in given.items()):
+                self.forget(scope.inputs)
+                self._facts.update(given)
+            return [self.fact(value) for value in scope.outputs]
+
+        return Body(scope.proto, scope.depth, run)
+
+    def _function(self, node: Node) -> FunctionProto | None:
+        call = node.proto
+        if node.signature is None:
+            for function in self._editor.model.functions:
+                if (function.name, function.domain, function.overload) == (call.op_type, call.domain, call.overload):
+                    return function
+        return None
+
+    def _call(self, node: Node, function: FunctionProto, inputs: Sequence[Fact | None]) -> Sequence[Fact]:
+        self._called_nodes = len(function.node) + (self._called_nodes if self._calls else 0)
+        is_recursive = any(function is caller for caller in self._calls)
+        if is_recursive or len(self._calls) >= MAX_NESTING or self._called_nodes > _MAX_CALLED_NODES:
+            return ()
+        given = {name: fact for name, fact in zip(function.input, inputs, strict=False) if fact}
+        scope = type(node.scope)(_bound(function, node, set(function.input) - given.keys()), self._editor)
+        self._facts.update((scope.resolve(name), fact) for name, fact in given.items())
+        self._calls.append(function)
+        try:
+            return [self.fact(value) for value in scope.outputs]
+        finally:
+            self._calls.pop()
+            self.forget(scope.values.values())
+
+
+def _bound(function: FunctionProto, call: Node, omitted: set[str]) -> GraphProto:
+    """The body of a function as a graph, with the attributes of one call."""
+    graph = GraphProto(node=function.node, output=[{"name": name} for name in function.output])  # type: ignore[misc]
+    given = {attribute.name: attribute for attribute in (*function.attribute_proto, *call.proto.attribute)}
+    for node in list(all_nodes(graph)):
+        node.input[:] = ["" if name in omitted else name for name in node.input]
+        for position, attribute in reversed(list(enumerate(node.attribute))):
+            if attribute.ref_attr_name in given:
+                name = attribute.name
+                attribute.CopyFrom(given[attribute.ref_attr_name])
+                attribute.MergeFrom(AttributeProto(name=name))
+            elif attribute.ref_attr_name:
+                del node.attribute[position]
+    return graph
+
+
+def _is_sharper(new: Fact, old: Fact) -> bool:
+    """Whether the readers of a tensor would learn enough to be worth inferring again."""
+    if not old.is_resolved:
+        return new.is_resolved or (old.shape is None and new.shape is not None)
+    return (old.ints is None and new.ints is not None) or (old.reals is None and new.reals is not None)
