@@ -1,12 +1,105 @@
-"""Reading a model file."""
+"""Reading a model file, with its large tensors left where they are."""
 
 import os
 
-import onnx
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, TensorProto
 
+from ..core.errors import FileError, InvalidModelError
+from ..core.tensors import check_size
+from .external import LFS_POINTER, attach_external_data
+from .files import SourceFile
 from .model import StoredModel
+from .stubs import EXTERNAL, PACKED, RAW_DATA, SMALLEST_STUB, is_large
+from .text import from_text, text_format
+from .weights import WeightStore
+from .wire import Piece, Span, Truncated, Wire
+
+_DATA_FIELDS = (4, 5, 6, 7, 9, 10, 11)
+_LOCATION_KEY = b"\x0a\x08location"
+_LOOKALIKES = {
+    LFS_POINTER: "is only a Git LFS pointer; fetch the model with `git lfs pull`",
+    b"PK\x03\x04": "is a zip archive or a PyTorch checkpoint, not an ONNX model; unpack it, or export it to ONNX",
+    b"\x1f\x8b": "is compressed with gzip, so not an ONNX model as it stands; unpack it",
+    b"\x89HDF": "is an HDF5 file, not an ONNX model; export it to ONNX",
+    b"GGUF": "is a GGUF file, not an ONNX model",
+    (b"<!", b"<html", b"<?xml"): "is a web page, not an ONNX model; download the raw file",
+    (b"<", b"{", b"ir_version"): "is text, not a binary ONNX model; name a text model .onnxtxt, .textproto or .json",
+}
 
 
 def read_model(path: str | os.PathLike[str]) -> StoredModel:
     """The model at `path`, with its large tensors left on disk."""
-    return StoredModel(onnx.load(path), lazy=True)
+    path, weights = os.fspath(path), WeightStore()
+    try:
+        proto, has_external_data = parse_file(path, weights)
+        if has_external_data:
+            attach_external_data(proto, weights, path)
+    except InvalidModelError as error:
+        raise FileError(f"{path!r} is corrupted: {error}") from None
+    return StoredModel(proto, weights, lazy=True)
+
+
+def parse_file(path: str, weights: WeightStore) -> tuple[ModelProto, bool]:
+    """The proto in one file, and whether it may refer to others."""
+    file = _open(path)
+    start = file.read(0, min(file.size, 64))
+    if not start:
+        raise FileError(f"{path!r} is empty, so not an ONNX model; export or download it again")
+    if (form := text_format(path)) and not start.startswith(LFS_POINTER):
+        proto, has_external_data = from_text(file.read(0, file.size), form, path), True
+    else:
+        try:
+            data = _without_weights(Wire(Span(file.read, 0, file.size)), weights)
+            proto, has_external_data = ModelProto.FromString(data), data.count(_LOCATION_KEY) > len(weights)
+        except DecodeError as error:
+            raise FileError(f"{path!r} {_diagnosis(start, error)}") from None
+    if not proto.HasField("graph"):
+        raise FileError(f"{path!r} holds no graph: it is truncated, or not an ONNX model")
+    if proto.ir_version >= 3 and not proto.opset_import and not form:  # they are the last thing in most files
+        raise FileError(f"{path!r} imports no opset: it is truncated, or was written without `opset_import`")
+    return proto, has_external_data
+
+
+def _open(path: str) -> SourceFile:
+    try:
+        return SourceFile(path)
+    except FileNotFoundError:
+        raise FileError(f"{path!r} does not exist (the working folder is {os.getcwd()!r})") from None
+    except (OSError, ValueError) as error:
+        raise FileError(f"cannot read {path!r}: {getattr(error, 'strerror', error)}") from None
+
+
+def _diagnosis(start: bytes, error: DecodeError) -> str:
+    for magic, verdict in _LOOKALIKES.items():
+        if start.lstrip().startswith(magic):  # type: ignore[arg-type]
+            return verdict
+    if start[0] != 8:  # the tag of `ir_version`
+        return "is not an ONNX model"
+    state = "truncated" if isinstance(error, Truncated) else "corrupted, or not an ONNX model"
+    return f"is {state}: {error}; export or download it again"
+
+
+def _without_weights(wire: Wire, weights: WeightStore) -> bytes:
+    def stub(start: int, end: int) -> list[Piece] | None:
+        found = None
+        for tag, first, content, stop in wire.fields(start, end):
+            if tag >> 3 in _DATA_FIELDS:
+                if found or (tag != RAW_DATA and tag not in PACKED):
+                    return None
+                found = tag, first, content, stop
+        if not found:
+            return None
+        tag, first, content, stop = found
+        tensor = TensorProto.FromString(wire.take(start, first) + (wire.take(stop, end) if stop < end else b""))
+        if tensor.data_location == EXTERNAL or (tag in PACKED and tensor.data_type not in PACKED[tag]):
+            return None
+        check_size(tensor, stop - content)
+        if not is_large(tensor):
+            return None
+        tensor.ClearField("external_data")
+        weights.attach(tensor, Span(wire.reader, content, stop - content), tag)
+        return [tensor.SerializeToString()]
+
+    pieces = wire.swap_tensors(stub, SMALLEST_STUB, None)
+    return b"".join([piece if isinstance(piece, bytes) else piece.read() for piece in pieces])

@@ -1,0 +1,56 @@
+"""`oh.save`: sort, strip inferred shapes, validate and stream to disk."""
+
+import os
+from dataclasses import dataclass
+
+from ..core.errors import InvalidModelError, UsageError
+from ..core.report import Report
+from ..core.text import counted
+from ..graph.access import Path, Source, stored
+from ..storage.write import write_weightless
+from .validate import check
+
+_PROBLEMS_SHOWN = 20
+
+
+@dataclass(repr=False)
+class SaveReport(Report):
+    """Where the model and its external data, if any, were written, and how many bytes each has."""
+
+    _kind = "save"
+    path: str
+    size: int
+    data_path: str | None
+    data_size: int
+
+    def _headline(self) -> str:
+        data = f" and {self.data_path} ({counted(self.data_size, 'byte')})" if self.data_path else ""
+        return f"Saved {self.path} ({counted(self.size, 'byte')}){data}"
+
+
+def save(model: Source, path: Path, *, external_data: bool | None = None) -> SaveReport:
+    """Write a model with its nodes sorted and its inferred shapes stripped. If it is not valid, write nothing.
+
+    The weights go to `<path>.data` past 2 GB, or always or never as `external_data` says. A failure leaves the old
+    files whole. `path` may be the file that the model was loaded from. The model itself is not changed.
+
+    >>> oh.save(oh.sample_model(), "model.onnx")
+    Saved model.onnx (... bytes)
+    >>> oh.save(oh.load("model.onnx"), "model.onnx", external_data=True).data_path
+    'model.onnx.data'
+    """
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in str(path):
+        raise UsageError(f"oh.save takes the model and then a file's path, not {path!r:.80}")
+    if external_data not in (None, True, False):
+        raise UsageError(f"external_data is True, False or None, not {external_data!r:.80}; it goes to <path>.data")
+    path = os.fspath(path)
+    report, light = check(stored(model))
+    if not report:
+        count = len(report.problems)
+        del report.problems[_PROBLEMS_SHOWN:]
+        table = repr(report).partition("\n")[2]
+        more = "\n\noh.validate lists them all" if count > _PROBLEMS_SHOWN else ""
+        raise InvalidModelError(
+            f"{path!r} was not written, as the model has {counted(count, 'problem')}:\n{table}{more}"
+        )
+    return SaveReport(path, *write_weightless(light, path, external_data))

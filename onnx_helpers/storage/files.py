@@ -1,0 +1,127 @@
+"""Files that weights are read from long after they were opened."""
+
+import os
+import stat
+import threading
+import weakref
+from io import FileIO
+from typing import IO
+
+from ..core.errors import FileError
+
+_OPEN_FILES: "weakref.WeakSet[SourceFile]" = weakref.WeakSet()
+_SEEKING = threading.Lock()
+_CAN_REPLACE_OPEN_FILES = os.name != "nt"
+
+
+def _read_at(file: IO[bytes], offset: int, size: int) -> bytes:
+    """Up to `size` bytes. Threads and forked processes share a file's position, so it is not relied on."""
+    parts = []
+    while size:
+        if hasattr(os, "pread"):
+            part = os.pread(file.fileno(), min(size, 1 << 30), offset)
+        else:
+            with _SEEKING:
+                file.seek(offset)
+                part = file.read(min(size, 1 << 30))
+        if not part:
+            break
+        parts.append(part)
+        offset, size = offset + len(part), size - len(part)
+    return b"".join(parts)
+
+
+class SourceFile:
+    """A file as it was when it was opened: reading gives those bytes, or else an error.
+
+    A held file survives being replaced or deleted. One that is not held is opened for each read.
+    """
+
+    def __init__(self, path: str, *, hold: bool = True) -> None:
+        self.path = os.path.abspath(path)
+        self._file: IO[bytes] | None = None
+        self._status = os.stat(path)
+        if not stat.S_ISREG(self._status.st_mode):
+            raise FileError(f"{path!r} is {'a folder' if os.path.isdir(path) else 'a device or pipe'}, not a file")
+        if hold:
+            self._hold(FileIO(path))
+        self.size = self._status.st_size
+        _OPEN_FILES.add(self)
+
+    def _hold(self, file: IO[bytes]) -> None:
+        self._file, self._status = file, os.fstat(file.fileno())
+        weakref.finalize(self, file.close)
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Exactly these bytes."""
+        try:
+            if self._file:
+                return self._checked_read(self._file, offset, size)
+            with FileIO(self.path) as file:
+                return self._checked_read(file, offset, size)
+        except OSError as error:
+            raise FileError(f"cannot read {self.path!r} any more: {error.strerror}; load the model again") from None
+
+    def _checked_read(self, file: IO[bytes], offset: int, size: int) -> bytes:
+        data = _read_at(file, offset, size)
+        if len(data) != size or self._has_changed(os.fstat(file.fileno())):
+            raise FileError(f"{self.path!r} has changed since it was loaded, and held the weights; load it again")
+        return data
+
+    def _has_changed(self, now: os.stat_result) -> bool:
+        was = self._status
+        return (now.st_ino, now.st_size, now.st_mtime_ns) != (was.st_ino, was.st_size, was.st_mtime_ns)
+
+    def _outlive_path(self) -> None:
+        """Stay readable when another file takes this one's name."""
+        if not _CAN_REPLACE_OPEN_FILES:
+            copy = _temporary_file()
+            for offset in range(0, self.size, 1 << 20):
+                _write_all(copy, self.read(offset, min(1 << 20, self.size - offset)))
+            if self._file:
+                self._file.close()
+            self._hold(copy)
+        elif not self._file and not self._has_changed(os.stat(self.path)):
+            self._hold(FileIO(self.path))
+
+
+def replace_file(new: str, path: str) -> None:
+    """`os.replace`, after which the models that were loaded from `path` can still read their weights."""
+    if os.path.exists(path):
+        status = os.stat(path)
+        for source in list(_OPEN_FILES):
+            if os.path.samestat(source._status, status):
+                source._outlive_path()
+    os.replace(new, path)
+
+
+class SpillFile:
+    """A nameless temporary file that only grows, and is gone with its last reader."""
+
+    def __init__(self) -> None:
+        self.process = os.getpid()
+        self._file = _temporary_file()
+        weakref.finalize(self, self._file.close)
+
+    def append(self, data: memoryview) -> int:
+        """Add `data`, and return its offset."""
+        with _SEEKING:
+            offset = self._file.seek(0, os.SEEK_END)
+            _write_all(self._file, data)
+        return offset
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Exactly these bytes."""
+        return _read_at(self._file, offset, size)
+
+
+def _temporary_file() -> IO[bytes]:
+    import tempfile
+
+    return tempfile.TemporaryFile(buffering=0)
+
+
+def _write_all(file: IO[bytes], data: bytes | memoryview) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[file.write(rest) :]

@@ -1,0 +1,80 @@
+"""A copy of a model that is small enough to check, sort and serialize, whatever the size of its weights."""
+
+from typing import Any
+
+from onnx import ModelProto, TensorProto
+
+from ..core.errors import Error
+from ..core.tensors import byte_size, check_size, to_array
+from .model import StoredModel
+from .stubs import EXTERNAL, is_large, tensors_in
+from .weights import WeightStore
+from .wire import Span
+
+_ROUTES = frozenset({"graph", "functions", "node", "initializer", "attribute", "t", "g", "graphs"})
+_DESCRIPTION = ("name", "data_type", "doc_string")
+
+
+def weightless(stored: StoredModel) -> StoredModel:
+    """A copy in which every large tensor is a stub. It reads the tensors of `stored`: use it before they change."""
+    copy = stored.derive(ModelProto())
+    _copy(stored.proto, copy.proto, copy.weights)
+    return copy
+
+
+def _is_heavy(tensor: TensorProto) -> bool:
+    try:
+        return tensor.data_location != EXTERNAL and is_large(tensor)
+    except Error:  # an unknown element type, which validation reports
+        return False
+
+
+def _copy(source: Any, target: Any, weights: WeightStore) -> None:
+    if not any(map(_is_heavy, tensors_in(source))):
+        target.CopyFrom(source)
+    elif isinstance(source, TensorProto):
+        _stub(source, target, weights)
+    else:
+        for field, value in source.ListFields():
+            repeated = hasattr(value, "extend")
+            if field.name in _ROUTES and field.message_type:
+                into = getattr(target, field.name)
+                for part in value if repeated else [value]:
+                    _copy(part, into.add() if repeated else into, weights)
+            elif repeated or field.message_type:
+                getattr(target, field.name).MergeFrom(value)
+            else:
+                setattr(target, field.name, value)
+
+
+def _stub(source: Any, target: TensorProto, weights: WeightStore) -> None:
+    for name in _DESCRIPTION:
+        if source.HasField(name):
+            setattr(target, name, getattr(source, name))
+    target.dims.extend(source.dims)
+    target.metadata_props.extend(source.metadata_props)
+    weights.attach(target, Span(_LiveTensor(source).read, 0, byte_size(source)))
+
+
+class _LiveTensor:
+    """Reads a tensor of a proto. Each look at its data copies all of it, so the copy is kept until its end is read."""
+
+    def __init__(self, tensor: TensorProto) -> None:
+        self._tensor = tensor
+        self._data: bytes | None = None
+
+    def read(self, offset: int, size: int) -> bytes:
+        data = self._data or WeightStore().content(self._tensor).read()
+        check_size(self._tensor, len(data))
+        self._data = data if offset + size < len(data) else None
+        return data[offset : offset + size]
+
+
+def check_data(tensor: TensorProto, weights: WeightStore) -> None:
+    """Raise unless a tensor has the data that it declares. What lies on disk is not read."""
+    if span := weights.span(tensor):
+        check_size(tensor, span.size)
+    elif tensor.data_location != EXTERNAL and tensor.HasField("raw_data"):
+        check_size(tensor, len(tensor.raw_data))
+    else:
+        to_array(tensor)
