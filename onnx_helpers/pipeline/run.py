@@ -1,0 +1,22 @@
+"""`oh.run`: any tensors of a model, by name."""
+
+from collections.abc import Iterable
+
+from ..core.tensors import Array
+from ..graph.access import Source, indexed, stored
+from ..graph.lookups import listed
+from ..runtime.feeds import accepted_feeds
+from ..runtime.session import Feeds, Session
+
+
+def run(model: Source, feeds: Feeds | None = None, outputs: str | Iterable[str] | None = None) -> dict[str, Array]:
+    """Run a model in onnxruntime with its optimisations off, and return its outputs, or the tensors named.
+
+    Only what those tensors need is run. Without feeds, seeded ones are made. The model is left as it is.
+
+    >>> feeds = {"images": np.zeros((1, 3, 64, 64), np.float32)}
+    >>> oh.run(oh.sample_model(), feeds, ["/stem/Conv_output_0"])["/stem/Conv_output_0"].shape
+    (1, 8, 32, 32)
+    """
+    session = Session(stored(model), None if outputs is None else listed(outputs))
+    return next(accepted_feeds(indexed(model), session.run))[1] if feeds is None else session.run(feeds)
