@@ -1,0 +1,67 @@
+"""Transposes that merge with a neighbour."""
+
+from typing import Any
+
+from ...index.expression import op
+from ...index.node import Node, Value
+from ...patterns.rule import need, rule
+from .guards import is_quantized, shape_of
+from .reshapes import RESHAPE, reshaped, target
+
+
+def transposed(x: Any, perm: list[int]) -> Any:
+    """`x` with its axes in this order, which may take no node."""
+    return x if perm == sorted(perm) else op.Transpose(x, perm=perm)
+
+
+@rule("Transpose(shared(Transpose(x, perm=first)), perm=second)")
+def merge_transposes(x: Value, first: list[int], second: list[int]) -> Any:
+    """Two Transposes become one, or none."""
+    return transposed(x, [first[axis] for axis in second])
+
+
+@rule("node := Transpose(x, perm=perm)")
+def transpose_to_reshape(node: Node, x: Value, perm: list[int]) -> Any:
+    """A Transpose that moves only axes of size 1 becomes a Reshape, which copies nothing."""
+    moved = [axis for axis in perm if shape_of(x)[axis] != 1]
+    need(moved == sorted(moved), "it reorders the elements")
+    need(not x.is_const and not is_quantized(node), "it is constant or quantised")
+    return reshaped(x, x.shape, node)
+
+
+@rule(f"outer := Transpose(middle := {RESHAPE}(Transpose(x, perm=first), *_), perm=second)")
+def merge_transposes_across(outer: Node, middle: Node, x: Value, first: list[int], second: list[int]) -> Any:
+    """Two Transposes become one where the reshape between them only splits axes, or adds and drops ones."""
+    shape, pieces = shape_of(x), shape_of(middle.output)
+    groups: list[list[int]] = [[] for _ in shape]  # the axes of the reshaped tensor that each axis of x becomes
+    position = 0
+    for axis in first:
+        size: Any = 1
+        while size != shape[axis] and position < len(pieces):
+            groups[axis].append(position)
+            size, position = size * pieces[position], position + 1
+        need(size == shape[axis], "the reshape joins axes")
+    order = [piece for group in groups for piece in group] + list(range(position, len(pieces)))
+    sizes = target(shape, [pieces[piece] for piece in order])
+    need(sizes is not None and not is_quantized(outer), "no one constant gives the shape")
+    return transposed(op.Reshape(x, shape=sizes), [order.index(piece) for piece in second])
+
+
+@rule("gemm := Gemm(Transpose(a, perm=[1, 0]), b, c)", "gemm := Gemm(a, turn := Transpose(b, perm=[1, 0]), c)")
+def fold_transpose_into_gemm(gemm: Node, a: Value, b: Value, c: Value | None = None, turn: Node | None = None) -> Any:
+    """The Transpose of an operand becomes the `transA` or `transB` of a Gemm."""
+    need(not is_quantized(gemm) and not _is_dequantized(a, b), "it is quantised")
+    flag = "transB" if turn else "transA"
+    return gemm.rebuilt(a, b, c, **{flag: 1 - gemm.param(flag)})
+
+
+@rule("product := Transpose(a, perm=[1, 0]) @ b", "product := a @ (turn := Transpose(b, perm=[1, 0]))", since=11)
+def fold_transpose_into_matmul(product: Node, a: Value, b: Value, turn: Node | None = None) -> Any:
+    """A MatMul of matrices, one of them transposed, becomes a Gemm."""
+    need(a.rank == b.rank == 2 and a.dtype is not None and a.dtype.kind == "f", "they are not matrices of floats")
+    need(not is_quantized(product) and not _is_dequantized(a, b), "it is quantised")
+    return op.Gemm(a, b, transB=1) if turn else op.Gemm(a, b, transA=1)
+
+
+def _is_dequantized(*values: Value) -> bool:
+    return any(value.producer and value.producer.op.endswith("DequantizeLinear") for value in values)
