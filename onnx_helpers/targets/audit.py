@@ -1,0 +1,124 @@
+"""Predicting what a target's compiler makes of a model."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from ..core.report import Report, Table
+from ..core.text import counted
+from ..graph.access import Source, copied, editing, indexed
+from ..index.costs import multiply_accumulates, tensor_bytes
+from ..index.node import Node
+from ..index.scope import Scope
+from . import catalog
+from .faults import Fault, judged
+from .hazards import hazards
+from .profile import Target, label
+from .segments import pieces
+
+_FIXES = {
+    "static": "fix the input shapes with oh.lower(input_shapes=...); a shape that depends on data stays on the host",
+    "type": "oh.lower leaves integer and boolean work to the host",
+    "rank": "oh.lower takes the graph to 4-D",
+    "keeps_batch": "oh.lower moves the work off the batch axis",
+    "axes": "oh.lower moves the work to an axis that the target takes",
+    "heads": "oh.lower writes the product as an Einsum",
+    "constant": "make it constant (oh.input_to_const), or leave the node to the host",
+    "operator": "oh.lower replaces it if a rule gives an exact equivalent; else write one, or leave it to the host",
+}
+_OTHER_FIX = "oh.lower rewrites the node if a rule gives an exact form that fits; else change it in the source model"
+_SHOWN_SEGMENTS = 20
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A node, what is wrong with it, and the way out. Findings with one `cause` are printed together."""
+
+    node: str
+    op: str
+    cause: str
+    reason: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Nodes that the device runs in one go, their share of the multiply-accumulates, and the bytes that cross."""
+
+    nodes: tuple[str, ...]
+    share: float
+    bytes_in: int
+    bytes_out: int
+
+
+@dataclass(repr=False)
+class Audit(Report):
+    """What `oh.audit` predicts. It is truthy if the device runs the whole model as one segment."""
+
+    _kind = "audit"
+    target: str
+    findings: list[Finding]
+    """One for each node that the target refuses."""
+    segments: list[Segment]
+    """The pieces that run on the device, in order."""
+    warnings: list[Finding] = field(default_factory=list)
+    """What would be accepted, and then give wrong numbers."""
+
+    def __bool__(self) -> bool:
+        return not self.findings
+
+    def _headline(self) -> str:
+        counts = [counted(len(self.findings), "finding"), counted(len(self.segments), "segment")]
+        counts += [counted(len(self.warnings), "warning")] if self.warnings else []
+        return f"{self.target}, predicted from its profile: {', '.join(counts)}"
+
+    def _tables(self) -> Iterable[Table]:
+        yield _grouped("Findings", self.findings)
+        rows = [
+            (index, len(each.nodes), f"{each.share:.1%}", each.bytes_in, each.bytes_out, each.nodes[0])
+            for index, each in enumerate(self.segments[:_SHOWN_SEGMENTS])
+        ]
+        title = "Segments" if len(rows) == len(self.segments) else f"The first {len(rows)} segments"
+        yield Table(title, ("segment", "nodes", "work", "bytes in", "bytes out", "from"), rows)
+        yield _grouped("Warnings", self.warnings)
+
+
+def _grouped(title: str, findings: list[Finding]) -> Table:
+    groups: dict[str, list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault(finding.cause, []).append(finding)
+    rows = [(len(group), cause, group[0].node, group[0].fix) for cause, group in groups.items()]
+    return Table(title, ("nodes", "cause", "first at", "fix"), sorted(rows, key=lambda row: -row[0]))
+
+
+def audit(model: Source, target: catalog.TargetSpec = "mla") -> Audit:
+    """Predict from a target's profile which nodes it refuses, and into how many segments that cuts the model.
+
+    >>> report = oh.audit(oh.sample_model(), "mla")
+    >>> bool(report), report.findings[0].reason
+    (False, 'BatchNormalization is not supported in bfloat16')
+    """
+    return audit_scope(indexed(model), catalog.target(target))
+
+
+def audit_scope(scope: Scope, target: Target) -> Audit:
+    """The audit of a graph as it stands, with nothing folded."""
+    refused = {node: found for node in scope.nodes if (found := judged(node, target))}
+    total = sum(map(multiply_accumulates, scope.nodes))
+    segments = [
+        Segment(
+            nodes=tuple(node.name for node in piece.nodes),
+            share=sum(map(multiply_accumulates, piece.nodes)) / total if total else 0.0,
+            bytes_in=sum(map(tensor_bytes, piece.inputs)),
+            bytes_out=sum(map(tensor_bytes, piece.outputs)),
+        )
+        for piece in pieces(scope, lambda node: node not in refused)
+        if piece.on_device
+    ]
+    findings = [_finding(node, found) for node, found in refused.items()]
+    warnings = [Finding(node.name, node.op, *words) for node, *words in hazards(scope, target)]
+    return Audit(label(target), findings, segments, warnings)
+
+
+def _finding(node: Node, found: list[Fault]) -> Finding:
+    reason = "; ".join(fault.reason for fault in found)
+    return Finding(node.name, node.op, found[0].cause, reason, _FIXES.get(found[0].key, _OTHER_FIX))

@@ -1,0 +1,88 @@
+"""Finding a target: one that is shipped, or one in a file."""
+
+import json
+import os
+import re
+import sys
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from ..core.errors import FileError, UsageError, not_found
+from .profile import Target
+from .schema import BLANK, KEYS, PRECISIONS, amended, keyed, number
+from .sdk_table import with_table
+
+TargetSpec: TypeAlias = Target | str | os.PathLike[str]
+
+SHIPPED = ("mla", "dla", "tidl")
+_VERSION = 1
+_NAME = re.compile(rf"({'|'.join(SHIPPED)})(?:[-_ ]({'|'.join(PRECISIONS)}))?(?:[-_ ]level[-_ ]?(\d))?")
+
+
+def target(spec: TargetSpec | None = "mla", **options: Any) -> Target:
+    """A target: `"mla"`, `"dla"` or `"tidl"`, a TOML profile, an SDK's `supported_operators.json`, or None for a blank.
+
+    The options are the keys of a profile, and amend it. A name can carry two of them, as in `"mla-int8-level3"`.
+
+    >>> oh.target("mla", precision="int8", level=3) == oh.target("mla-int8-level3")
+    True
+    >>> oh.target("mla", name="mine", operators={"Erf": False, "Conv": {"kernel": {"max": 7}}})
+    <target mine (bfloat16)>
+    """
+    found = BLANK if spec is None else spec if isinstance(spec, Target) else _found(spec, ())
+    return amended(found, keyed(options, "option", KEYS, "")) if options else found
+
+
+def _found(spec: object, amending: tuple[Path, ...]) -> Target:
+    if not isinstance(spec, str | os.PathLike):
+        raise UsageError(f"a target is a name, a path or a Target, and not {spec!r:.60}")
+    if isinstance(spec, str) and (name := _NAME.fullmatch(spec.strip().lower())):
+        options = {"precision": name[2], "level": name[3]}
+        return target(_shipped(name[1]), **{key: value for key, value in options.items() if value})
+    path = amending[-1].parent / spec if amending else Path(spec)
+    if isinstance(spec, str) and not path.suffix and not os.path.isfile(path):
+        raise not_found("target", spec, [*SHIPPED, "mla-int8", "mla-level3", "dla-int8"])
+    return _read(path, amending)
+
+
+@cache
+def _shipped(name: str) -> Target:
+    return _read(Path(__file__).with_name("profiles") / f"{name}.toml", ())
+
+
+def _read(path: Path, amending: tuple[Path, ...]) -> Target:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise FileError(f"cannot read the target {str(path)!r}: {error.strerror}") from error
+    text = data.decode(json.detect_encoding(data), "replace")
+    try:
+        if path.suffix.lower() == ".json":
+            return with_table(_shipped("mla"), json.loads(text), path.name)
+        return _profile(tomllib.loads(text), path, amending)
+    except (ValueError, RecursionError) as error:
+        line = re.search(r"line (\d+)", str(error)) if not isinstance(error, UsageError) else None
+        quoted = f": {text.split(chr(10))[int(line[1]) - 1].strip()[:80]}" if line else ""
+        raise UsageError(f"{path}: {error}{quoted}") from None
+
+
+def _profile(document: dict[str, Any], path: Path, amending: tuple[Path, ...]) -> Target:
+    stated = next((value for key, value in document.items() if key.strip().lower() == "version"), None)
+    if stated is None:
+        raise UsageError(f"version is missing; start the file with `version = {_VERSION}`")
+    if number(stated, "version") != _VERSION:
+        raise UsageError(f"version is {stated}, and this release reads version {_VERSION}; upgrade onnx-helpers")
+    table = keyed(document, "key", ("version", "base", *KEYS), "")
+    if path.resolve() in amending:
+        raise UsageError("base leads back to this file")
+    try:
+        base = _found(table["base"], (*amending, path.resolve())) if "base" in table else BLANK
+    except (UsageError, FileError) as error:
+        raise UsageError(f"base: {error}") from None
+    return amended(base, {"name": path.stem, **table})

@@ -1,0 +1,84 @@
+"""Judging one node by a target's conditions."""
+
+from typing import NamedTuple
+
+from ..core.schemas import all_signatures
+from ..index.node import Node
+from .measures import FLAGS, Unknown, measure, shape
+from .profile import Conditions, Target, conditions
+from .requirements import Requirement, shown
+
+_FLAG_FAULTS = {
+    ("static", False): "a shape is not static",
+    ("keeps_batch", False): "it changes or works along the batch axis",
+}
+
+
+class Fault(NamedTuple):
+    """A condition that a node breaks. `cause` is the same for all nodes that break it, and `reason` has the values."""
+
+    key: str
+    cause: str
+    reason: str
+
+
+def faults(node: Node, target: Target) -> list[str]:
+    """Why the target refuses a node; empty if it runs it. Only initializers and Constant nodes count as constant."""
+    return [fault.reason for fault in judged(node, target)]
+
+
+def judged(node: Node, target: Target) -> list[Fault]:
+    """The conditions that a node breaks: its operator being absent, then the general ones, then the operator's."""
+    if node.op == "Constant":
+        return []
+    asked = conditions(target, node.op)
+    general = _broken(node, target.every, target, "")
+    if asked is None:
+        where = (
+            " at level 3" if target.level == 3 and node.op in ("Reshape", "Transpose") else f" in {target.precision}"
+        )
+        cause = f"{node.op} is not supported{where if node.op in target.operators else ''}"
+        return [Fault("operator", cause, cause), *general]
+    own = _broken(node, asked, target, f"{node.op}: ")
+    if any(fault.key in ("static", "rank") for fault in general):  # what follows from those would only be noise
+        return [fault for fault in general + own if fault.key not in ("unknown", "keeps_batch")]
+    return general + own
+
+
+def _broken(node: Node, asked: Conditions, target: Target, prefix: str) -> list[Fault]:
+    found: list[Fault] = []
+    for key, requirement in asked.items():
+        if key == "any":
+            forms = [_broken(node, form, target, prefix) for form in requirement]
+            found += min(forms, key=len)  # the nearest form says best what to change
+        elif key == "constant":
+            names = [name for name in requirement.among if not _is_constant(node, name)]
+            found += [Fault(key, *[f"{prefix}{name} must be constant"] * 2) for name in names]
+        elif fault := _tested(node, key, requirement, target, prefix):
+            found.append(fault)
+    return list(dict.fromkeys(found))
+
+
+def _tested(node: Node, key: str, requirement: Requirement, target: Target, prefix: str) -> Fault | None:
+    try:
+        values = [target.precision] if key == "precision" else measure(node, key)
+        if key in ("axis", "axes"):
+            requirement = requirement.for_rank(len(shape(node.input(0))))
+        if requirement.accepts(values):
+            return None
+    except Unknown as unknown:
+        return Fault("static" if key == "static" else "unknown", *[f"{prefix}{unknown}"] * 2)
+    if key in FLAGS and (plain := _FLAG_FAULTS.get((key, values[0]))):
+        return Fault(key, prefix + plain, prefix + plain)
+    cause = f"{prefix}{key} must be {requirement}"
+    return Fault(key, cause, f"{cause}, and is {shown(values[0] if len(values) == 1 else values)}")
+
+
+def _is_constant(node: Node, name: str) -> bool:
+    """Whether an input is constant or absent. Another version of the operator may have given it its name."""
+    own = node.signature
+    for schema in (own, *all_signatures(node.op)) if own is None or name not in own.inputs else (own,):
+        if schema and name in schema.inputs:
+            value = node.input(schema.inputs.index(name))
+            return value is None or value.is_const
+    return True

@@ -1,0 +1,84 @@
+"""A target as data: what it asks of every node, and of each operator."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from .requirements import Requirement
+
+Conditions: TypeAlias = Mapping[str, Any]
+"""A `Requirement` for each measure or attribute; under 'any', a tuple of further `Conditions`."""
+
+
+class Layout(NamedTuple):
+    """The form that a lowered model must take. Axes are those of a 4-D tensor, and None where the operator is lacking."""
+
+    rank: int | None
+    softmax_axis: int | None
+    layer_norm_axis: int | None
+    products: Literal["Einsum", "MatMul"] | None
+    """The operator that multiplies two run-time tensors."""
+    reshapes: bool
+    """Whether Reshape and Transpose may be used."""
+    float_type: str | None
+    """The float type that constants must fit."""
+
+
+@dataclass(frozen=True, repr=False)
+class Target:
+    """What an accelerator runs. `oh.target` makes one, or an amended copy of one.
+
+    >>> mla = oh.target("mla", precision="int8")
+    >>> isinstance(mla, oh.Target), mla.name, mla.precision, mla.level, "Conv" in mla.operators
+    (True, 'mla', 'int8', 2, True)
+    """
+
+    name: str
+    precision: str
+    precisions: tuple[str, ...]
+    level: int
+    sources: tuple[str, ...]
+    every: Conditions = field(hash=False)
+    operators: Mapping[str, Conditions] = field(hash=False)
+
+    def __repr__(self) -> str:
+        return f"<target {label(self)}>"
+
+
+def label(target: Target) -> str:
+    """'mla (bfloat16)', or 'mla (int8, level 3)'."""
+    return f"{target.name} ({target.precision}{', level 3' if target.level == 3 else ''})"
+
+
+def conditions(target: Target, op: str) -> Conditions | None:
+    """What the target asks of an operator; None if it lacks it at its precision and level."""
+    found = target.operators.get(op)
+    if found is None or (target.level == 3 and op in ("Reshape", "Transpose")):
+        return None
+    return found if "precision" not in found or found["precision"].accepts([target.precision]) else None
+
+
+def layout(target: Target) -> Layout:
+    """The layout that follows from the target's conditions, so that an amended profile cannot contradict it."""
+    ranks: Requirement | None = target.every.get("rank")
+    matmul = conditions(target, "MatMul")
+    products: Literal["Einsum", "MatMul"] | None = None
+    if conditions(target, "Einsum") is not None:
+        products = "Einsum"
+    elif matmul is not None and "constant" not in matmul:
+        products = "MatMul"
+    return Layout(
+        rank=next((rank for rank in (4, 3, 2, 5, 1) if ranks.accepts([rank])), None) if ranks else None,
+        softmax_axis=_first_axis(conditions(target, "Softmax")),
+        layer_norm_axis=_first_axis(conditions(target, "LayerNormalization")),
+        products=products,
+        reshapes=all(conditions(target, op) is not None for op in ("Reshape", "Transpose")),
+        float_type=next((name for name in (target.precision, *target.precisions) if "float" in name), None),
+    )
+
+
+def _first_axis(asked: Conditions | None) -> int | None:
+    if asked is None:
+        return None
+    axes: Requirement | None = asked.get("axes", asked.get("axis"))
+    return next((axis for axis in (1, 3, 2) if axes is None or axes.for_rank(4).accepts([axis])), None)

@@ -1,0 +1,182 @@
+"""From the tables of a profile, as people type them, to a `Target`. Every mistake is named with its key."""
+
+from collections.abc import Iterable, Mapping
+from functools import cache
+from types import MappingProxyType
+from typing import Any
+
+from onnx import AttributeProto, defs
+
+from ..core.errors import UsageError, not_found
+from ..core.schemas import RECENT, all_signatures
+from .measures import FLAGS, MEASURES, WORDS
+from .profile import Conditions, Target
+from .requirements import Requirement
+
+KEYS = ("name", "precision", "precisions", "level", "sources", "every", "operators")
+BLANK = Target("custom", "float32", ("float32",), 2, (), MappingProxyType({}), MappingProxyType({}))
+PRECISIONS = {
+    **{name: name for name in ("float32", "float16", "bfloat16", "int16", "int8")},
+    **{"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"},
+}
+_TRUTHS = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False}
+_BOUNDS = ("min", "max", "multiple_of", "not")
+_NUMERIC = (AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT, AttributeProto.FLOATS)
+
+
+def folded(name: object) -> str:
+    """A name without its case, spaces, hyphens and underscores."""
+    return "".join(letter for letter in str(name).casefold() if letter not in "-_" and not letter.isspace())
+
+
+def known(kind: str, name: object, names: Iterable[str], where: str) -> str:
+    """The one of `names` that `name` spells."""
+    spellings = {folded(each): each for each in names}
+    if folded(name) not in spellings:
+        raise UsageError(f"{where}: {not_found(kind, str(name), spellings.values())}")
+    return spellings[folded(name)]
+
+
+def keyed(table: object, kind: str, names: Iterable[str], where: str) -> dict[str, Any]:
+    """A table under the proper spellings of its keys."""
+    if not isinstance(table, Mapping):
+        raise UsageError(f"{where} must be a table, and is {table!r:.60}")
+    names, found = list(names), {}
+    for key, value in table.items():
+        place = f"{where}.{key}".lstrip(".")
+        name = key if kind == "operator" and "." in str(key) else known(kind, key, names, place)
+        if name in found:
+            raise UsageError(f"{place}: {name} is given twice; keep one")
+        found[name] = value
+    return found
+
+
+@cache
+def standard_operators() -> tuple[str, ...]:
+    """The names of ONNX's own operators."""
+    return tuple(sorted(RECENT | {schema.name for schema in defs.get_all_schemas() if not schema.domain}))
+
+
+def amended(base: Target, changes: Mapping[str, Any]) -> Target:
+    """`base` with the top-level keys of a profile laid over it. Conditions are merged one by one."""
+    offered = base.precisions
+    if "precisions" in changes:
+        offered = tuple(_precision(each, "precisions") for each in _listed(changes["precisions"]))
+        if not offered:
+            raise UsageError("precisions: give at least one")
+    precision = base.precision if base.precision in offered and "precisions" not in changes else offered[0]
+    if "precision" in changes:
+        precision = _precision(changes["precision"], "precision")
+        offered = (precision,) if offered is BLANK.precisions else offered
+        if precision not in offered:
+            raise UsageError(f"precision: {base.name} has {' and '.join(offered)}, and no {precision}")
+    level = number(changes.get("level", base.level), "level")
+    if level not in (2, 3):
+        raise UsageError(f"level must be 2, or 3 to rule out Reshape and Transpose, and is {level}")
+    return Target(
+        name=_text(changes.get("name", base.name), "name"),
+        precision=precision,
+        precisions=offered,
+        level=int(level),
+        sources=(*base.sources, *(_text(each, "sources") for each in _listed(changes.get("sources", ())))),
+        every=_conditions(base.every, changes.get("every", {}), None, "every"),
+        operators=_operators(base.operators, changes.get("operators", {})),
+    )
+
+
+def _operators(base: Mapping[str, Conditions], table: object) -> Mapping[str, Conditions]:
+    operators = dict(base)
+    if isinstance(table, list | tuple | set):
+        table = dict.fromkeys(table, True) if all(isinstance(each, str) for each in table) else table
+    for op, entry in keyed(table, "operator", standard_operators(), "operators").items():
+        if isinstance(entry, Mapping):
+            operators[op] = _conditions(base.get(op, {}), entry, op, f"operators.{op}")
+        elif _truth(entry, f"operators.{op}", "true, false or a table of conditions"):
+            operators[op] = MappingProxyType({})
+        else:
+            operators.pop(op, None)
+    return MappingProxyType(operators)
+
+
+def _conditions(base: Conditions, table: object, op: str | None, where: str) -> Conditions:
+    if not table and isinstance(table, Mapping):
+        return MappingProxyType(dict(base))
+    schemas = list(all_signatures(op)) if op else []
+    inputs = [name for schema in schemas for name in schema.inputs]
+    kinds = {name: kind for schema in schemas for name, kind in schema.attribute_kinds.items()}
+    # Nothing is known of the attributes of a custom operator, or of one that is newer than the installed onnx.
+    own = list(table) if op and not schemas and isinstance(table, Mapping) else [*inputs, *kinds]
+    found = dict(base)
+    for key, given in keyed(table, "condition", [*own, *MEASURES, "precision", "constant", "any"], where).items():
+        place = f"{where}.{key}"
+        if isinstance(given, str) and folded(given) == "any":
+            found.pop(key, None)
+        elif key == "any":
+            if not isinstance(given, list | tuple) or not given:
+                raise UsageError(f"{place} must be a list of tables of conditions, and is {given!r:.60}")
+            found[key] = tuple(_conditions({}, form, op, f"{place}[{index}]") for index, form in enumerate(given))
+        elif key == "constant":
+            found[key] = Requirement(tuple(known("input", name, inputs, place) for name in _listed(given)))
+        elif key == "precision":
+            found[key] = Requirement(tuple(_precision(name, place) for name in _listed(given)))
+        else:
+            is_numeric = key not in ("after", "before") and (
+                key in MEASURES or key in inputs or kinds.get(key) in _NUMERIC
+            )
+            found[key] = _requirement(key, given, is_numeric, place)
+    return MappingProxyType(found)
+
+
+def _requirement(key: str, given: Any, is_numeric: bool, where: str) -> Requirement:
+    def value(item: Any) -> Any:
+        if isinstance(item, list | tuple):
+            return tuple(map(value, item))
+        if key in FLAGS:
+            return _truth(item, where, "true or false")
+        if key in WORDS:
+            return known(key, item, WORDS[key], where)
+        if is_numeric or isinstance(item, int | float):
+            return int(item) if isinstance(item, bool) and key not in MEASURES else number(item, where)
+        return _text(item, where)
+
+    if isinstance(given, Requirement):
+        return given
+    if not isinstance(given, Mapping):
+        return Requirement(value(_listed(given)))
+    bounds = keyed(given, "bound", _BOUNDS, where)
+    low, high, unit = (number(bounds[name], f"{where}.{name}") if name in bounds else None for name in _BOUNDS[:3])
+    if unit == 0 or (low is not None and high is not None and low > high):
+        raise UsageError(f"{where}: no value can meet {dict(given)}")
+    return Requirement(None, value(_listed(bounds.get("not", ()))), low, high, unit)
+
+
+def number(given: Any, where: str) -> float:
+    """A number, which may have been typed in quotes."""
+    try:
+        found = float(given)
+    except (TypeError, ValueError, OverflowError):
+        found = float("nan")
+    if found != found or isinstance(given, bool):
+        raise UsageError(f"{where} must be a number, and is {given!r:.60}")
+    return int(found) if found.is_integer() else found
+
+
+def _truth(given: object, where: str, expected: str) -> bool:
+    found = bool(given) if given in (0, 1) else _TRUTHS.get(folded(given))
+    if found is None:
+        raise UsageError(f"{where} must be {expected}, and is {given!r:.60}")
+    return found
+
+
+def _text(given: object, where: str) -> str:
+    if not isinstance(given, str):
+        raise UsageError(f"{where} must be text in quotes, and is {given!r:.60}")
+    return given.strip()
+
+
+def _precision(given: object, where: str) -> str:
+    return PRECISIONS[known("precision", given, PRECISIONS, where)]
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple | set | range) else [given]

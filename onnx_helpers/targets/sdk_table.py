@@ -1,0 +1,50 @@
+"""SiMa's `supported_operators.json`. Only its flags are machine-readable, so the conditions stay our own."""
+
+from typing import Any
+
+from ..core.errors import UsageError
+from .profile import Target
+from .schema import amended, folded, number, standard_operators
+
+_SCHEMA_3_NAMES = {
+    "batchnorm": "BatchNormalization",
+    "broadcastto": "Expand",
+    "instancenorm": "InstanceNormalization",
+    "layernorm": "LayerNormalization",
+    "rmsnorm": "RMSNormalization",
+    "take": "Gather",
+}
+_FLAGS = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False, "none": False, "": False}
+
+
+def with_table(mla: Target, document: Any, source: str) -> Target:
+    """The shipped profile, with the operators and precisions that the SDK's table says."""
+    top = _by_key(document, "the file")
+    if (schema := top.get("schemaversion")) is not None and number(schema, "schema_version") not in (3, 4):
+        raise UsageError(f"schema_version is {schema}, and only 3 and 4 can be read")
+    if not top.get("operators") or not isinstance(top["operators"], dict):
+        raise UsageError("operators must be an object with an entry for each operator, as in supported_operators.json")
+    names = {folded(op): op for op in standard_operators()} | _SCHEMA_3_NAMES
+    supported: dict[str, set[str]] = {}
+    for key, entry in top["operators"].items():
+        flags = _by_key(entry, f"operators.{key}")
+        chosen = {name for name in mla.precisions if _flag(flags.get(name), f"operators.{key}.{name}")}
+        if op := names.get(folded(key)):  # schema 3 also lists the compiler's own operators, which ONNX lacks
+            supported.setdefault(op, set()).update(chosen)
+    operators: dict[str, Any] = dict.fromkeys(mla.operators, False)
+    operators |= {op: {"precision": sorted(chosen)} for op, chosen in supported.items()}
+    if "RMSNormalization" in supported:
+        operators["RMSNormalization"] |= {"axes": 1, "stash_type": {"not": 10}}
+    return amended(mla, {"operators": operators, "sources": source})
+
+
+def _by_key(table: object, where: str) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise UsageError(f"{where} must be an object, and is {table!r:.60}")
+    return {folded(key): value for key, value in table.items()}
+
+
+def _flag(given: object, where: str) -> bool:
+    if folded(given) not in _FLAGS:
+        raise UsageError(f'{where} must be "Y", "N" or null, and is {given!r:.60}')
+    return _FLAGS[folded(given)]
