@@ -1,0 +1,1 @@
+"""Rules that recognise an operator which an exporter spelled out."""

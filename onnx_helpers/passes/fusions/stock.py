@@ -1,0 +1,5 @@
+"""The fusions that `simplify` applies."""
+
+from ...patterns.rule import Rule
+
+FUSIONS: list[Rule] = []

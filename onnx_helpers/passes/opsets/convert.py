@@ -1,0 +1,208 @@
+"""`oh.set_opset`: a model goes from opset to opset, one version at a time."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from onnx import FunctionProto, GraphProto, ModelProto, ValueInfoProto, defs, helper
+
+from ...core.errors import UnsupportedError, UsageError
+from ...core.report import Report, Table
+from ...core.schemas import opset_versions
+from ...core.text import counted
+from ...core.walk import STANDARD_DOMAINS, all_nodes, op_name
+from ...graph.access import Model, editing
+from ...index.expression import Expression
+from ...index.fields import arrange
+from ...index.node import Node
+from ...index.replace import replace_all
+from ...index.scope import Scope
+from ...patterns.rule import Unmet, need
+from ..functions import function_key, inline_calls
+from .steps import REVIEWED, changes_at, derived, moves_settings, type_fault
+from .upward import UPWARD
+
+LOWEST_TARGET = 11
+
+
+@dataclass(repr=False)
+class OpsetReport(Report):
+    """The opset before and after, and how often each operator had to be rewritten on the way."""
+
+    _kind = "set_opset"
+    before: int
+    after: int
+    rewritten: dict[str, int]
+
+    def _headline(self) -> str:
+        return f"opset {self.before} to {self.after}, with {counted(sum(self.rewritten.values()), 'rewrite')}"
+
+    def _tables(self) -> Iterable[Table]:
+        yield Table("", ("operator", "rewrites"), list(self.rewritten.items()))
+
+
+def set_opset(model: Model, opset: int) -> OpsetReport:
+    """Convert a model to another opset: up, or down as far as 11, where what the older opset lacks is spelled out.
+
+    If a node has no equivalent there, the error names it and nothing changes.
+
+    >>> model = oh.sample_model()
+    >>> oh.set_opset(model, 11).after, model.opset_import[0].version
+    (11, 11)
+    """
+    with editing(model) as scope:
+        before = scope.editor.opset
+        rewritten = convert_opset(scope, opset)
+    return OpsetReport(before, int(opset), dict(sorted(rewritten.items())))
+
+
+def convert_opset(scope: Scope, target: int) -> Counter[str]:
+    """Convert the main graph, its bodies and the local functions. Counts the rewrites by operator."""
+    editor = scope.editor
+    imported = (opset_versions(function.opset_import).get("", 0) for function in editor.model.functions)
+    source, newest = editor.opset or max(imported, default=0), defs.onnx_opset_version()
+    if isinstance(target, bool) or not hasattr(target, "__index__"):
+        raise UsageError(f"an opset is a whole number such as 17, not {target!r:.40}")
+    if (target := int(target)) == editor.opset:
+        return Counter()
+    if source > newest:
+        raise UnsupportedError(f"the model has opset {source}, and the installed onnx ends at {newest}; upgrade onnx")
+    if not (lowest := min(source or LOWEST_TARGET, LOWEST_TARGET)) <= target <= newest:
+        raise UsageError(f"this model can go to opsets {lowest} to {newest} (the installed onnx's last), not {target}")
+    source = source or target
+    editor.import_opset("", source)
+    _raise_ir_version(scope, target)
+    rewritten = _convert_functions(scope, source, target)
+    while editor.opset != target:
+        rewritten += _step(scope, editor.opset + (1 if target > source else -1), target)
+    return rewritten
+
+
+def _raise_ir_version(scope: Scope, target: int) -> None:
+    editor = scope.editor
+    needed = min(row[1] for row in helper.VERSION_TABLE if row[2] >= target)
+    if editor.model.ir_version >= needed:
+        return
+    editor.set_field(editor.model, "ir_version", needed)
+    if editor.lists_constants_as_inputs:  # from IR 4 on, callers could override those that stayed listed
+        editor.journal(setattr, editor, "lists_constants_as_inputs", True)
+        editor.lists_constants_as_inputs = False
+        for each in scope.walk():
+            names = {value.name for value in each.inputs}
+            editor.remember(each.proto.input)
+            arrange(each.proto.input, drop=[listed for listed in each.proto.input if listed.name not in names])
+
+
+def _step(scope: Scope, following: int, target: int) -> Counter[str]:
+    """Go to the next opset. Every node is read in the old one before any is written in the new."""
+    editor, rewritten = scope.editor, Counter[str]()
+    version = max(editor.opset, following)
+    if following < editor.opset:
+        from .newcomers import spell_out_newcomers  # simplify only goes up, and need not import the way down
+
+        rewritten += spell_out_newcomers(scope, target)
+    plans = []
+    for node in _changing(scope, version):
+        with _refusing(node, target):
+            need(version in REVIEWED, f"it changed in opset {version}, and this library does not know how")
+            plans.append((node, _plan(node, following)))
+    editor.import_opset("", following)
+    for node, plan in plans:
+        if plan is not None and node.alive:
+            with _refusing(node, target):
+                _substitute(node, plan)
+            rewritten[node.op] += 1
+    return rewritten
+
+
+def _changing(scope: Scope, version: int) -> Iterator[Node]:
+    """The nodes whose operator changes in `version`, each after all that it depends on."""
+    for node in scope.nodes:
+        for body in node.bodies:
+            yield from _changing(body, version)
+        if changes_at(node.op, version):
+            yield node
+
+
+@contextmanager
+def _refusing(node: Node, target: int) -> Iterator[None]:
+    try:
+        yield
+    except (Unmet, UnsupportedError, UsageError) as cause:
+        raise UnsupportedError(f"{node.op} {node.name!r} cannot go to opset {target}: {cause}") from None
+
+
+def _plan(node: Node, following: int) -> Any:
+    opset = node.scope.editor.opset
+    need(node.signature, f"it is not an operator of the model's opset {opset}")
+    if following > opset:
+        step = UPWARD.get((node.op, following))
+    else:
+        from .downward import DOWNWARD
+        from .older_types import in_older_types
+
+        step = DOWNWARD.get((node.op, opset))
+    if fault := type_fault(node, following):
+        plan = in_older_types(node) if following < opset else None
+        need(plan is not None, fault)
+        return plan
+    plan = step(node) if step else None
+    return derived(node, following) if plan is None else plan
+
+
+def _substitute(node: Node, plan: Any) -> None:
+    """Put a plan in the place of a node. The outputs stay the same `Value`s, which later plans hold."""
+    results = list(plan) if isinstance(plan, list | Expression) else [plan]
+    pairs = {old: new for old, new in zip(node.outputs, results, strict=False) if old}
+    loose = [old for old in pairs if not old.pinned]
+    for old in loose:
+        old.pinned = True
+    try:
+        replace_all(pairs)
+    finally:
+        for old in loose:
+            old.pinned = False
+    if node.alive:
+        node.scope.remove(node)
+
+
+def _convert_functions(scope: Scope, source: int, target: int) -> Counter[str]:
+    """Convert each function where it stands. One whose conversion depends on its callers is inlined."""
+    editor = scope.editor
+    converted = {function_key(each): _converted(scope, each, source, target) for each in editor.model.functions}
+    inlined = inline_calls(scope, [key for key, function in converted.items() if function is None])
+    editor.remember(editor.model.functions)
+    for function in editor.model.functions:
+        if changed := converted[function_key(function)]:
+            function.CopyFrom(changed)
+    return inlined
+
+
+def _converted(scope: Scope, function: FunctionProto, source: int, target: int) -> FunctionProto | None:
+    nodes = list(all_nodes(function))
+    versions = range(min(source, target) + 1, max(source, target) + 1)
+    steps = {(op, version) for op in set(map(op_name, nodes)) for version in versions if changes_at(op, version)}
+    if steps and target < source:  # whether the older operator will do depends on the callers' types
+        return None
+    result = FunctionProto()
+    result.CopyFrom(function)
+    for entry in result.opset_import:
+        entry.version = target if entry.domain in STANDARD_DOMAINS else entry.version
+    if not any((op, v) in UPWARD or v not in REVIEWED or moves_settings(op, v - 1, v) for op, v in steps):
+        return result
+    if any(attribute.ref_attr_name for node in nodes for attribute in node.attribute):
+        return None
+    inputs, outputs = ([ValueInfoProto(name=name) for name in names] for names in (function.input, function.output))
+    graph = GraphProto(node=function.node, input=inputs, output=outputs)
+    model = ModelProto(ir_version=scope.editor.model.ir_version, graph=graph, opset_import=function.opset_import)
+    scope.editor.weights.fill(model)
+    try:
+        set_opset(model, target)
+    except (UnsupportedError, UsageError):
+        return None
+    constants = [helper.make_node("Constant", [], [each.name], value=each) for each in model.graph.initializer]
+    del result.node[:]
+    result.node.extend([*constants, *model.graph.node])
+    return result

@@ -1,0 +1,66 @@
+"""Spelling out the operators that are new in the opset which a model is about to leave."""
+
+from collections import Counter
+
+from onnx import AttributeProto, FunctionProto, TypeProto, defs, helper
+
+from ...core.errors import UnsupportedError
+from ...core.schemas import opset_versions, signature
+from ...core.tensors import to_element_type
+from ...index.node import Node, Value
+from ...index.scope import Scope
+from ...patterns.driver import apply_rules
+from ..functions import expand
+from .spellings import spell_cast_like, spell_trilu
+from .steps import changes_at
+from .unfuse import UNFUSIONS
+
+_RULES = UNFUSIONS | {"CastLike": spell_cast_like, "Trilu": spell_trilu}
+
+
+def spell_out_newcomers(scope: Scope, target: int) -> Counter[str]:
+    """Replace them by our own rules or, failing that, by the function that defines them in the standard."""
+    opset, spelled = scope.editor.opset, Counter[str]()
+    while nodes := [node for each in scope.walk() for node in each.nodes if _is_new(node.op, opset)]:
+        ops = Counter(node.op for node in nodes)
+        spelled += ops
+        outcome = apply_rules(scope, [_RULES[op] for op in ops if op in _RULES])
+        reasons = {refusal.node: refusal.reason for refusal in outcome.refused}
+        for node in nodes:
+            if not node.alive:
+                continue
+            if node.op == "GroupNormalization" or (function := _definition(node)) is None:
+                reason = reasons.get(node, f"the operator came with opset {opset}, and has no older spelling here")
+                raise UnsupportedError(f"{node.op} {node.name!r} cannot go to opset {target}: {reason}")
+            expand(node, function, _defaults(node))
+    return spelled
+
+
+def _is_new(op: str, opset: int) -> bool:
+    # The GroupNormalization of opset 18 was withdrawn, and the checker rejects it.
+    return changes_at(op, opset) and (op == "GroupNormalization" or signature(op, opset - 1) is None)
+
+
+def _definition(node: Node) -> FunctionProto | None:
+    opset = node.scope.editor.opset
+    schema = defs.get_schema(node.op, opset)
+    if opset in schema.function_opset_versions:
+        text = schema.get_function_with_opset_version(opset)
+    elif opset in schema.context_dependent_function_opset_versions and all(v.dtype is not None for v in node.reads):
+        types = [_type(value).SerializeToString() for value in node.inputs]
+        text = schema.get_context_dependent_function_with_opset_version(opset, node.proto.SerializeToString(), types)
+    else:
+        return None
+    function = FunctionProto.FromString(text)
+    return function if function.node and opset_versions(function.opset_import).get("", opset) == opset else None
+
+
+def _type(value: Value | None) -> TypeProto:
+    if value is None or value.dtype is None:
+        return TypeProto()
+    return helper.make_tensor_type_proto(to_element_type(value.dtype), value.fact.declared_shape())
+
+
+def _defaults(node: Node) -> list[AttributeProto]:
+    attributes = defs.get_schema(node.op, node.scope.editor.opset).attributes.values()
+    return [attribute.default_value for attribute in attributes if attribute.default_value.type]

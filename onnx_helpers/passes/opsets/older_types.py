@@ -1,0 +1,49 @@
+"""Exact ways around the element types that an operator took only in later opsets."""
+
+from typing import Any
+
+import numpy as np
+
+from ...core.tensors import is_float
+from ...index.expression import op
+from ...index.node import Node
+from .spellings import cast, known_type
+
+_INT32, _DOUBLE = np.dtype(np.int32), np.dtype(np.float64)
+
+
+def in_older_types(node: Node) -> Any:
+    """The node in types that its older version takes, or None where there is no way."""
+    dtype = node.output.dtype
+    if dtype is None:
+        return None
+    if node.op == "Pow":
+        base = dtype if is_float(dtype) else _DOUBLE
+        return cast(op.Pow(*(cast(each, known_type(each), base) for each in node.reads)), base, dtype)
+    if dtype.kind not in "iub":
+        return None
+    wide = _INT32 if dtype.itemsize < _INT32.itemsize else dtype
+    x, *others = (each and cast(each, dtype, wide) for each in node.inputs or [None])
+    match node.op:
+        case "Add" | "Sub" | "Mul" | "Div":
+            y = node.rebuilt(x, *others)
+        case "ReduceMax" | "ReduceMin" if dtype.kind == "b":  # an empty reduction gives an end of the range
+            return op.Greater(node.rebuilt(x, *node.inputs[1:]), 0)
+        case "Pad":
+            y = node.rebuilt(x, node.input(1), *others[1:])
+        case "Max" | "Min":
+            y = _bounded(x, [(op.Less if node.op == "Max" else op.Greater, other) for other in others])
+        case "Clip":
+            y = _bounded(x, list(zip((op.Less, op.Greater), others, strict=False)))
+        case "Relu":
+            y = _bounded(x, [(op.Less, np.zeros((), wide))])
+        case _:
+            return None
+    return cast(y, wide, dtype)
+
+
+def _bounded(x: Any, bounds: list[tuple[Any, Any]]) -> Any:
+    for is_past, bound in bounds:
+        if bound is not None:
+            x = op.Where(is_past(x, bound), bound, x)
+    return x

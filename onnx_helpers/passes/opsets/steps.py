@@ -1,0 +1,155 @@
+"""One node across one version of its operator, as far as the two schemas tell."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+from onnx import defs
+
+from ...core.schemas import signature
+from ...index.expression import Expression
+from ...index.node import Node, Value
+from ...patterns.rule import need
+from ...runtime.support import type_name
+
+REVIEWED = range(8, 30)
+"""The opsets whose changes were read, operator by operator. To add one, list its changes of meaning first."""
+
+Step: TypeAlias = Callable[[Node], Any]
+"""Sees a node in the opset that it leaves. Gives an expression for the next, or None if `derived` will do."""
+
+_CONTAINERS = {
+    **dict.fromkeys(("SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert"), "seq"),
+    **{"SplitToSequence": "seq", "SequenceMap": "seq", "Optional": "optional"},
+}
+
+
+@cache
+def changes_at(op: str, version: int) -> bool:
+    """Whether a standard operator is new or different in this opset."""
+    return "." not in op and (schema := signature(op, version)) is not None and schema.since == version
+
+
+@cache
+def moves_settings(op: str, source: int, target: int) -> bool:
+    """Whether the target lacks any attribute or input of the source's."""
+    old, new = signature(op, source), signature(op, target)
+    if old is None or new is None:
+        return True
+    return bool(old.attribute_kinds.keys() - new.attribute_kinds.keys()) or len(old.inputs) > len(new.inputs)
+
+
+def constant(node: Node, name: str) -> Any:
+    """As `Node.param`, but a value that follows from constants and fixed sizes is worked out, and others declined."""
+    given = node.param(name)
+    if not isinstance(given, Value):
+        return given
+    known = given.fact.values
+    need(
+        known is not None and all(isinstance(item, int) for item in known),
+        f"its {name} must be constant there, and {given.name!r} is computed; oh.simplify may make it so",
+    )
+    return list(known or ()) if given.rank else next(iter(known or ()))
+
+
+def derived(node: Node, target: int) -> Expression | None:
+    """The node with its settings where the target has them, or None if it can stay. Declines what has no place."""
+    old, new = node.signature, signature(node.op, target)
+    assert old
+    assert new
+    most = defs.get_schema(node.op, target).max_output
+    need(len(node.outputs) <= most, f"it has {len(node.outputs)} outputs, and can have {most} there")
+    lost = [each.name for each in node.proto.attribute if each.name not in new.attribute_kinds]
+    if not lost and (new.variadic or len(node.inputs) <= len(new.inputs)):
+        return None
+    changes: dict[str, Any] = {}
+    for name in lost:
+        if name not in new.inputs:
+            need(node.attrs[name] == old.defaults.get(name), f"there is no {name}={node.attrs[name]!r} there")
+            changes[name] = None
+    for name, value in list(zip(old.inputs, node.inputs, strict=False))[len(new.inputs) :]:
+        if value:
+            need(name in new.attribute_kinds, f"it has no input {name} there")
+            changes[name] = np.ravel(constant(node, name)).tolist() or None
+    return node.rebuilt(*node.inputs[: len(new.inputs)], **changes)
+
+
+def type_fault(node: Node, target: int) -> str | None:
+    """Why the target's version of the operator does not take the node's types, if it does not."""
+    formals = _narrowed(node.op, node.scope.editor.opset, target)
+    chosen: dict[str, str] = {}
+    for values, side in zip((node.inputs, node.outputs), formals, strict=False):
+        for position, value in enumerate(values):
+            variable, allowed, is_variadic = side[min(position, len(side) - 1)] if side else ("", frozenset(), False)
+            if value is None or (position >= len(side) and not is_variadic):
+                continue
+            if container := _container(value):
+                if not any(name.startswith(container) for name in allowed):
+                    return f"it takes only tensors there, and {value.name!r} is not one"
+            elif value.dtype is not None:
+                if (name := type_name(value.dtype)) not in allowed:
+                    return f"it does not take {value.dtype} there, the type of {value.name!r}"
+                if not is_variadic and chosen.setdefault(variable, name) != name:
+                    return f"{value.name!r} is {value.dtype}, and must be of one type with the other inputs there"
+    return None
+
+
+@cache
+def _narrowed(op: str, source: int, target: int) -> list[list[tuple[str, frozenset[str], bool]]]:
+    """The target's inputs and outputs, with their types. Empty if it is sure to take all that the source does."""
+    old, new = (
+        [
+            [(each.type_str, frozenset(each.types), each.option.name == "Variadic") for each in side]
+            for side in (schema.inputs, schema.outputs)
+        ]
+        for schema in (defs.get_schema(op, source), defs.get_schema(op, target))
+    )
+    pairs = [pair for sides in zip(old, new, strict=True) for pair in zip(*sides, strict=False)]
+    return [] if target > source and all(before[1] <= after[1] for before, after in pairs) else new
+
+
+def _container(value: Value) -> str | None:
+    """'seq' or 'optional' for a value that is known not to be a tensor."""
+    if value.dtype is not None:
+        return None
+    if value.producer and value.producer.op in _CONTAINERS:
+        return _CONTAINERS[value.producer.op]
+    graph = value.scope.proto
+    kinds = (each.type.WhichOneof("value") for each in (*graph.input, *graph.output) if each.name == value.name)
+    return {"sequence_type": "seq", "optional_type": "optional"}.get(next(kinds, None) or "")
+
+
+def operand(node: Node, position: int = 0) -> Value:
+    """An input that the schema requires."""
+    value = node.input(position)
+    need(value, f"its input {position} is missing")
+    assert value
+    return value
+
+
+def refusing(name: str, *values: Any) -> Step:
+    """A step that only declines some values of an attribute."""
+    return lambda node: need(node.param(name) not in values, f"there is no {name}={node.param(name)!r} there")
+
+
+def mask_is_unused(node: Node) -> None:
+    """Dropout's mask changed its type in opset 10, and what it holds at inference in 12."""
+    need(
+        not any(mask and mask.is_used for mask in node.outputs[1:]), "its mask is read, and is defined otherwise there"
+    )
+
+
+def has_one_output(node: Node) -> None:
+    """BatchNormalization's further outputs are those of training, and changed in opset 14."""
+    need(
+        not any(node.outputs[1:]), "it is in training mode, whose outputs differ there; export the model for inference"
+    )
+
+
+def casts_alike(node: Node) -> None:
+    """From opset 24, infinity saturates in the 8-bit floats that have none; before, it became NaN."""
+    dtype = node.output.dtype
+    need(
+        dtype is None or "fnuz" not in dtype.name or not node.param("saturate"), f"infinity casts otherwise to {dtype}"
+    )
