@@ -1,0 +1,140 @@
+"""Ifs that are decided, and Loops that do not loop."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.tensors import Array
+from ..index.build import Build
+from ..index.expression import op
+from ..index.node import Node, Value
+from ..index.replace import replace, replace_all
+from ..index.scope import Scope
+from .bodies import Inliner, can_copy
+
+
+def _nodes(scope: Scope, kind: str) -> list[Node]:
+    """Inner before outer, since inlining copies a body."""
+    return [node for each in scope.walk() for node in each.unsorted_nodes if node.op == kind][::-1]
+
+
+def _scalar(value: Value | None) -> Any:
+    """The one element of a constant; None if it is anything else."""
+    array = value.const if value and value.shape in ((), (1,), (1, 1)) else None
+    return None if array is None else array.item()
+
+
+def _source(value: Value) -> Value:
+    while value.producer and value.producer.op == "Identity" and value.producer.inputs[0]:
+        value = value.producer.inputs[0]
+    return value
+
+
+def _finish(node: Node, results: Sequence[Any], builder: Build) -> None:
+    """Put `results` in the place of a node's outputs."""
+    added = [value for each in builder.nodes for value in each.outputs]
+    pairs = {old: new for old, new in zip(node.outputs, results, strict=False) if old and old.is_used}
+    if pairs:
+        node.scope.editor.inference.forget(replace_all(pairs, builder))  # more is known of one branch than of two
+    node.scope.prune([*node.outputs, *added])
+
+
+def inline_ifs(scope: Scope) -> int:
+    """Replace each If that has a constant condition by the branch that it takes, and each output that is the same
+    either way by that tensor."""
+    changed, inliner = 0, None
+    for node in _nodes(scope, "If"):
+        if not _is_reachable(node):
+            continue
+        condition = _scalar(node.inputs[0])
+        if condition is None or not can_copy(node):
+            changed += _forward_common_outputs(node)
+            continue
+        names = [attribute.name for attribute in node.proto.attribute if attribute.HasField("g")]
+        branch = node.bodies[names.index("then_branch" if condition else "else_branch")]
+        inliner, builder = inliner or Inliner(scope.editor.main), Build(node.scope, node)
+        _finish(node, inliner.inline(builder, branch, []), builder)
+        changed += 1
+    return changed
+
+
+def _is_reachable(node: Node | None) -> bool:
+    while node and node.alive:
+        node = node.scope.owner
+    return node is None
+
+
+def _forward_common_outputs(node: Node) -> int:
+    changed = 0
+    for old, *ways in zip(list(node.outputs), *(body.outputs for body in node.bodies), strict=True):
+        one, other = map(_source, ways)
+        if not (old and old.is_used and node.alive):
+            continue
+        if one is other:
+            replace(old, one)
+            changed += 1
+        elif (array := _equal_scalars(one, other)) is not None:
+            replace(old, array)
+            changed += 1
+    return changed
+
+
+def _equal_scalars(one: Value, other: Value) -> Array | None:
+    if _scalar(one) is None or one.shape != other.shape or repr(_scalar(one)) != repr(_scalar(other)):
+        return None
+    return one.const
+
+
+def inline_loops(scope: Scope) -> int:
+    """Replace each Loop that runs once by its body, each that never runs by its initial state, and each state that
+    never changes by its initial value."""
+    changed, inliner = 0, None
+    for node in _nodes(scope, "Loop"):
+        if not (_is_reachable(node) and can_copy(node) and all(node.inputs[2:])):
+            continue
+        states = [value for value in node.inputs[2:] if value]
+        trips, builder = _trips(node), Build(node.scope, node)
+        if trips == 0 and not any(value and value.is_used for value in node.outputs[len(states) :]):
+            _finish(node, states, builder)
+            changed += 1
+        elif trips == 1:
+            inliner = inliner or Inliner(scope.editor.main)
+            counter, going = (np.full((1,) * _declared_rank(node, i), start) for i, start in enumerate((0, True)))
+            arguments = [builder.value(counter.astype(np.int64)), builder.value(going), *states]
+            _, *results = inliner.inline(builder, node.bodies[0], arguments)
+            stacked = [op.Unsqueeze(value, axes=[0]) for value in results[len(states) :]]
+            _finish(node, [*results[: len(states)], *stacked], builder)
+            changed += 1
+        else:
+            changed += _forward_fixed_states(node, states)
+    return changed
+
+
+def _declared_rank(loop: Node, position: int) -> int:
+    return min(len(loop.bodies[0].proto.input[position].type.tensor_type.shape.dim), 1)
+
+
+def _trips(loop: Node) -> int | None:
+    """How often a Loop runs, where that is sure to be never or once."""
+    limit, condition = loop.input(0), loop.input(1)
+    most = 2 if limit is None else _scalar(limit)
+    starts = True if condition is None else _scalar(condition)
+    if starts is False or (most is not None and most <= 0):
+        return 0
+    stops = condition is not None and _scalar(_source(loop.bodies[0].outputs[0])) is False
+    return 1 if starts and most is not None and (most == 1 or stops) else None
+
+
+def _forward_fixed_states(loop: Node, states: list[Value]) -> int:
+    body, changed = loop.bodies[0], 0
+    for initial, inner, following, final in zip(states, body.inputs[2:], body.outputs[1:], loop.outputs, strict=False):
+        if not loop.alive or _source(following) not in (inner, initial):
+            continue
+        if inner.readers:
+            body.redirect(inner, initial)
+            changed += 1
+        if final and final.is_used:
+            replace(final, initial)
+            changed += 1
+    return changed

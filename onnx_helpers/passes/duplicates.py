@@ -1,0 +1,140 @@
+"""Storing equal constants once, and computing equal nodes once."""
+
+from collections import ChainMap
+from collections.abc import Hashable, MutableMapping
+from dataclasses import dataclass
+from typing import Any
+
+from onnx import AttributeProto
+
+from ..core.report import Report
+from ..core.schemas import COMMUTATIVE
+from ..core.tensors import byte_size
+from ..core.text import counted
+from ..graph.access import Model, editing
+from ..index.node import Node, Value
+from ..index.replace import replace, replace_all
+from ..index.scope import Scope
+
+_SMALL_BYTES = 1024
+
+
+@dataclass(repr=False)
+class DuplicatesReport(Report):
+    """How many constants and nodes were merged into their twins."""
+
+    _kind = "remove_duplicates"
+    constants: int
+    nodes: int
+
+    def __bool__(self) -> bool:
+        return bool(self.constants or self.nodes)
+
+    def _headline(self) -> str:
+        return f"{counted(self.constants, 'constant')} and {counted(self.nodes, 'node')} merged"
+
+
+def remove_duplicates(model: Model) -> DuplicatesReport:
+    """Merge constants that have the same bytes, and nodes that compute the same from the same inputs.
+
+    Random operators, and those of other domains, are never merged.
+
+    >>> g = oh.Graph(oh.sample_model())
+    >>> _ = g.add(oh.op.Relu("images") + oh.op.Relu("images"))
+    >>> oh.remove_duplicates(g).nodes
+    1
+    """
+    with editing(model) as scope:
+        merger = Merger(scope)
+        return DuplicatesReport(merger.merge_constants(), merger.merge_nodes())
+
+
+class Merger:
+    """Merges the duplicates of a graph and its bodies, as often as asked. A body may use what is outside it."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._weights = scope.editor.weights
+        self._marks: dict[int, tuple[object, Hashable]] = {}  # by the id of the proto, which is held
+
+    def merge_constants(self) -> int:
+        """Returns the number of constants removed."""
+        merged = 0
+        known: dict[Scope | None, ChainMap[Hashable, list[Value]]] = {None: ChainMap()}
+        for scope in self._scope.walk():
+            seen = known[scope] = known.get(scope.parent, known[None]).new_child()
+            local = seen.maps[0]
+            for value in [value for value in scope.values.values() if value.is_const]:
+                mark = self._mark(value)
+                alike = (each for level in seen.maps for each in level.get(mark, ()))
+                twin = None if value.is_kept else next((each for each in alike if self._same(value, each)), None)
+                if twin:
+                    replace(value, twin)
+                    merged += 1
+                else:
+                    local.setdefault(mark, []).append(value)
+        return merged
+
+    def _mark(self, value: Value) -> Hashable:
+        """Equal for equal constants; for small ones, only for those."""
+        tensor = value.tensor
+        if tensor is None:
+            return _content(value.const)
+        if id(tensor) not in self._marks:
+            is_small = byte_size(tensor) <= _SMALL_BYTES
+            mark = _content(value.const) if is_small else self._weights.fingerprint(tensor, first=_SMALL_BYTES)
+            self._marks[id(tensor)] = tensor, mark
+        return self._marks[id(tensor)][1]
+
+    def _same(self, one: Value, other: Value) -> bool:
+        first, second = one.tensor, other.tensor
+        return first is None or second is None or byte_size(first) <= _SMALL_BYTES or self._weights.same(first, second)
+
+    def merge_nodes(self) -> int:
+        """Returns the number of nodes removed."""
+        return _merge_nodes(self._scope, {})
+
+
+def _content(array: Any) -> Hashable:
+    return array.dtype, array.shape, tuple(array.flat) if array.dtype.kind == "O" else array.tobytes()
+
+
+def _merge_nodes(scope: Scope, seen: MutableMapping[Hashable, Node]) -> int:
+    """`seen` has the nodes of the outer graphs that come before this one's owner."""
+    merged = 0
+    for node in scope.nodes:
+        if not node.alive or node.op == "Constant":
+            continue
+        for body in node.bodies:
+            merged += _merge_nodes(body, ChainMap({}, seen))
+        inputs = node.inputs
+        key: Hashable = (node.op, *inputs)
+        if node.op in COMMUTATIVE and id(inputs[0]) > id(inputs[-1]) and scope.editor.opset >= 7:
+            key = (node.op, *inputs[::-1])
+        first = seen.setdefault(key, node)
+        if first is node or not node.is_deterministic:
+            continue
+        # Attributes are slow to read, so they are compared only once the rest agrees.
+        settings = _settings(node)
+        twin = first if first.alive and settings == _settings(first) else seen.setdefault((key, settings), node)
+        if twin is not node and twin.alive and not (node.op == "Identity" and node.output.is_kept):
+            pairs = {old: new for old, new in zip(node.outputs, twin.outputs, strict=True) if old and old.is_used}
+            if pairs:
+                replace_all(pairs)
+            else:
+                scope.prune(node.outputs)
+            merged += 1
+    return merged
+
+
+def _settings(node: Node) -> Hashable:
+    """All but the inputs that sets a node apart. An attribute at its default is the same as none."""
+    schema = node.signature
+    settings = []
+    for attribute in sorted(node.proto.attribute, key=lambda each: each.name):
+        given = node.attrs[attribute.name]
+        if attribute.type == AttributeProto.TENSOR:
+            settings.append((attribute.name, _content(given)))
+        elif not (schema and repr(schema.defaults.get(attribute.name)) == repr(given)):
+            settings.append((attribute.name, attribute.SerializeToString()))
+    return *settings, *(value is None for value in node.outputs), *(node.reads if node.bodies else ())
