@@ -33,7 +33,8 @@ def _restore(live: Any, saved: Any, held: dict[int, Any]) -> None:
         elif hasattr(was, "extend"):
             now[:] = was[:]
         elif not saved.HasField(field.name):
-            live.ClearField(field.name)
+            if live.HasField(field.name):  # clearing an unset member of a oneof would clear the one that is set
+                live.ClearField(field.name)
         elif field.message_type:
             now.SetInParent()
             _restore(now, was, held)

@@ -109,9 +109,9 @@ class Pattern:
         return call
 
     def _op(self, tree: ast.expr) -> str:
-        if not isinstance(tree, ast.Name | ast.Attribute):
-            raise self._error("expected the name of an operator", _span(tree))
         op = tree.id if isinstance(tree, ast.Name) else ast.unparse(tree)
+        if not all(map(str.isidentifier, op.split("."))):
+            raise self._error("expected the name of an operator", _span(tree))
         if "." not in op and op not in RECENT and not defs.has(op):
             names = (schema.name for schema in defs.get_all_schemas())
             raise self._error(str(not_found("operator", op, names)), _span(tree))
