@@ -40,11 +40,11 @@ def make_attribute(name: str, value: Any, kind: int | None = None) -> AttributeP
     try:
         if kind in _FLOAT_KINDS:
             value = np.asarray(value, float).tolist()
-        return helper.make_attribute(name, _encoded(value), attr_type=kind)  # type: ignore[arg-type]
+        return helper.make_attribute(name, _encoded(value), attr_type=kind)
     except (TypeError, ValueError, AssertionError) as error:
         wanted = "a number, a string, a list of those or an array"
         if kind is not None:
-            wanted = AttributeProto.AttributeType.Name(kind).lower()  # type: ignore[arg-type]
+            wanted = AttributeProto.AttributeType.Name(kind).lower()
         raise UsageError(f"attribute {name!r} cannot be {value!r}; give {wanted}") from error
 
 

@@ -86,7 +86,7 @@ def signature(op: str, opset: int) -> Signature | None:
         allowed_types={formal.type_str: frozenset(formal.types) for formal in inputs},
         min_inputs=schema.min_input,
         variadic=schema.max_input > len(inputs),
-        attribute_kinds={name: int(attribute.type.value) for name, attribute in attributes.items()},
+        attribute_kinds={name: int(attribute.type.value) for name, attribute in attributes.items()},  # type: ignore[attr-defined]
         defaults={name: attribute_value(a.default_value) for name, a in attributes.items() if a.default_value.type},
         required_attributes=frozenset(name for name, attribute in attributes.items() if attribute.required),
     )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import UnsupportedError
+from ..core.tensors import Array
 from .build import Build
 from .expression import op
 from .node import Node, Value
@@ -34,7 +35,7 @@ def replace_all(replacements: Mapping[Value, Any], builder: Build | None = None)
     return [results[old] for old in replacements]
 
 
-def redefine(old: Value, new: Any, built: Collection[Node] = ()) -> Value:
+def redefine(old: Value, new: Value | Array, built: Collection[Node] = ()) -> Value:
     """The step of `replace` that rewires; nothing is pruned. The nodes just `built` may read `old` itself."""
     scope = old.scope
     if new is old:

@@ -46,8 +46,8 @@ class Pattern:
 
     def _bare_term(self, tree: ast.expr) -> Term:
         match tree:
-            case ast.Name(id=name):
-                return Name(name)
+            case ast.Name(id=word):
+                return Name(word)
             case ast.Constant(value=int() | float()) | ast.UnaryOp(op=ast.USub(), operand=ast.Constant()):
                 return self._literal(tree)
             case ast.UnaryOp(op=ast.USub(), operand=operand):

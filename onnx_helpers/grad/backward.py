@@ -1,0 +1,88 @@
+"""The backward pass: from the gradients of some tensors to those of earlier ones."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..core.errors import UnsupportedError
+from ..core.schemas import BROADCASTING
+from ..core.tensors import is_float
+from ..index.build import build
+from ..index.expression import op
+from ..index.node import Node, Value
+from ..index.order import upstream
+from ..index.scope import Scope
+from .registry import STOCK, USERS, GradientRule
+from .rules import elementwise, linear, movement, reductions, windows  # noqa: F401 - they fill STOCK
+from .sizes import dims, filled, summed_to
+
+
+def rule_for(node: Node) -> GradientRule | None:
+    """The user's rule for a node's operator, or else ours."""
+    return USERS.get(node.op) or STOCK.get(node.op)
+
+
+def varying(scope: Scope, wrt: Sequence[Value]) -> set[Value]:
+    """The tensors that move when `wrt` does. Integers and booleans do not."""
+    found = set(wrt)
+    for node in scope.nodes:
+        if not found.isdisjoint(node.reads):
+            found.update(value for value in node.outputs if value and (value.dtype is None or is_float(value.dtype)))
+    return found
+
+
+def on_the_way(scope: Scope, of: Sequence[Value], wrt: Sequence[Value]) -> list[Node]:
+    """The nodes that a gradient passes through, in topological order."""
+    moving = varying(scope, wrt)
+    feeding = upstream(of, [value for value in scope.values.values() if value not in moving])
+    return [node for node in scope.nodes if node in feeding and not moving.isdisjoint(node.reads)]
+
+
+def backward(scope: Scope, seeds: Mapping[Value, Value], wrt: Sequence[Value]) -> list[Value]:
+    """Add the nodes that take the gradients in `seeds` back to each tensor of `wrt`."""
+    moving = varying(scope, wrt)
+    shares: dict[Value, list[Value]] = {value: [seed] for value, seed in seeds.items()}
+
+    def total(value: Value | None) -> Value | None:
+        if value not in shares:
+            return None
+        if len(shares[value]) > 1:
+            shares[value] = [build(scope, op.Sum(*shares[value]), value.producer)]
+        return shares[value][0]
+
+    for node in reversed(on_the_way(scope, list(seeds), wrt)):
+        grads = [total(value) for value in node.outputs]
+        while grads and grads[-1] is None:
+            grads.pop()
+        try:
+            for value, share in _through(node, grads, moving) if grads else ():
+                shares.setdefault(value, []).append(share)
+        except UnsupportedError as error:
+            raise UnsupportedError(f"{node.op} {node.name!r} has no gradient: {error}") from None
+    return [total(value) or build(scope, filled(dims(value), 0, value)) for value in wrt]
+
+
+def _through(node: Node, grads: list[Value | None], moving: set[Value]) -> list[tuple[Value, Value]]:
+    """Each moving input of a node, with what the node adds to its gradient."""
+    rule = rule_for(node)
+    if rule is None or node.bodies:
+        way_out = (
+            "inline it first, as oh.simplify does where it can" if node.bodies else "add one with @oh.gradient_rule"
+        )
+        raise UnsupportedError(f"there is no rule for it; {way_out}")
+    try:
+        inspect.signature(rule).bind(node, *grads)
+    except TypeError:
+        raise UnsupportedError(f"its rule does not cover output {len(grads) - 1}") from None
+    result = rule(node, *grads)
+    results: Sequence[Any] = result if isinstance(result, tuple | list) else [result]
+    shares = []
+    for position, value in enumerate(node.inputs):
+        if value not in moving:
+            continue
+        if position >= len(results):
+            raise UnsupportedError(f"its rule does not cover input {position}, {value.name!r}")
+        if (share := results[position]) is not None:
+            share = summed_to(share, value, node, node.output.shape) if node.op in BROADCASTING else share
+            shares.append((value, build(node.scope, share, node)))
+    return shares

@@ -1,0 +1,1 @@
+"""The stock gradients, one family of operators to a file."""

@@ -1,0 +1,94 @@
+"""Gradients of operators that move, pick or interpolate data."""
+
+from typing import Any
+
+import numpy as np
+
+from ...core.errors import UnsupportedError
+from ...core.schemas import RESHAPES
+from ...index.expression import op
+from ...index.node import Node, Value
+from ..registry import stock
+from ..sizes import dims, filled, fixed, joined, operands, rank_of, reshaped, scattered, summed_to, swapped
+
+
+@stock(*RESHAPES)
+def _reshape(node: Node, grad: Value) -> Any:
+    return reshaped(grad, dims(operands(node)[0]))
+
+
+@stock("Transpose")
+def _transpose(node: Node, grad: Value) -> Any:
+    perm = node.param("perm")
+    return op.Transpose(grad, perm=perm and np.argsort(perm))
+
+
+@stock("Expand")
+def _expand(node: Node, grad: Value) -> Any:
+    return summed_to(grad, operands(node)[0], node, node.output.shape)
+
+
+@stock("Concat")
+def _concat(node: Node, grad: Value) -> Any:
+    axis = node.param("axis")
+    sizes = joined(*(dims(part, axis, axis + 1 or None) for part in filter(None, node.inputs)))
+    return tuple(op.Split(grad, sizes, axis=axis, outputs=len(node.inputs)))
+
+
+@stock("Split")
+def _split(node: Node, *grads: Value | None) -> Any:
+    pairs = zip(filter(None, node.outputs), [*grads, *[None] * len(node.outputs)], strict=False)
+    return op.Concat(*(grad or filled(dims(part), 0, part) for part, grad in pairs), axis=node.param("axis"))
+
+
+@stock("Trilu")
+def _triangle(node: Node, grad: Value) -> Any:
+    return node.rebuilt(grad, *node.inputs[1:])
+
+
+@stock("DepthToSpace", "GatherElements", "GatherND", "Pad", "Slice", "SpaceToDepth", "Tile")
+def _picked(node: Node, grad: Value) -> Any:
+    """Each output element is some input element: the same operator, run on their positions, says which."""
+    x, *settings = operands(node)[: len(node.inputs)]
+    if node.op == "Pad" and node.param("mode") == "constant":
+        return op.Pad(grad, -settings[0], None, *settings[2:])
+    positions = reshaped(op.Range(np.int64(0), op.Size(x), np.int64(1)), dims(x))
+    if node.op in ("DepthToSpace", "SpaceToDepth"):  # which onnxruntime runs on floats only
+        return scattered(grad, op.Cast(node.rebuilt(op.Cast(positions, to=np.float64)), to=np.int64), x)
+    return scattered(grad, node.rebuilt(positions, *settings), x)
+
+
+@stock("Gather")
+def _gather(node: Node, grad: Value) -> Any:
+    """Whole rows are added, since the data may be a large table."""
+    x, indices, *_ = operands(node)
+    rank = rank_of(x)
+    axis = node.param("axis") % rank
+    before, after = dims(x, 0, axis), dims(x, axis + 1)
+    rows = reshaped(grad, joined(before, op.Reshape(op.Size(indices), [1]), after))
+    where = op.Cast(indices, to=np.int64)
+    where = op.Expand(op.Reshape(where, [1] * axis + [-1] + [1] * (rank - axis - 1)), op.Shape(rows))
+    return op.ScatterElements(filled(dims(x), 0, x), where, rows, axis=axis, reduction="add")
+
+
+@stock("Resize")
+def _resize(node: Node, grad: Value) -> Any:
+    """Every mode is linear and works on one axis at a time, so resizing an identity gives that axis's matrix."""
+    x, _, scales, sizes, *_ = operands(node)
+    if node.param("coordinate_transformation_mode") == "tf_crop_and_resize":
+        raise UnsupportedError("it crops as well; register a rule with @oh.gradient_rule")
+    if node.param("keep_aspect_ratio_policy", "stretch") != "stretch":
+        raise UnsupportedError("it keeps the aspect ratio; register a rule with @oh.gradient_rule")
+    rank, result, before, after = rank_of(x), grad, x.shape, node.output.shape
+    for position, axis in enumerate(each % rank for each in fixed(node, "axes", range(rank))):
+        same = after is not None and before[axis] == after[axis]
+        if same and (sizes or (scales.is_const and scales.const[position] == 1)):
+            continue
+        length = dims(x, axis, axis + 1)
+        eye = op.EyeLike(filled(joined(length, length), 0, x))
+        if sizes:
+            matrix = node.rebuilt(eye, None, None, joined(dims(node.output, axis, axis + 1), length), axes=None)
+        else:
+            matrix = node.rebuilt(eye, None, op.Concat(op.Gather(scales, [position]), [1.0], axis=0), axes=None)
+        result = swapped(swapped(result, rank, axis, -1) @ matrix, rank, axis, -1)
+    return result, None, None

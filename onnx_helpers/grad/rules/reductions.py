@@ -1,0 +1,89 @@
+"""Gradients of reductions and of the normalisations built on them."""
+
+from typing import Any
+
+from ...core.errors import UnsupportedError
+from ...index.expression import op
+from ...index.node import Node, Value
+from ..registry import stock
+from ..sizes import dims, fixed, operands, rank_of, summed_to
+
+
+@stock("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceL2", "GlobalAveragePool", "GlobalMaxPool")
+def _reduction(node: Node, grad: Any) -> Any:
+    x, y = operands(node)[0], node.output
+    axes = list(range(2, rank_of(x))) if node.op.startswith("Global") else fixed(node, "axes") or None
+    if not axes and node.param("noop_with_empty_axes"):
+        return grad * op.Sign(x) if node.op == "ReduceL2" else grad
+    result: Any = y
+    if axes and not node.param("keepdims", 1):
+        grad, result = op.Unsqueeze(grad, axes=axes), op.Unsqueeze(y, axes=axes)
+    if node.op in ("ReduceMax", "ReduceMin", "GlobalMaxPool"):  # elements that tie share the gradient
+        wins = op.CastLike(op.Equal(x, result), x)
+        return wins * (grad / op.ReduceSum(wins, axes=axes))
+    if node.op == "ReduceL2":
+        return x * op.Where(op.Equal(result, 0), 0, grad / result)
+    if node.op != "ReduceSum":
+        grad = grad / op.CastLike(op.Size(x) / op.Max(op.Size(y), 1), x)
+    return op.Expand(grad, dims(x))
+
+
+@stock("CumSum")
+def _running_sum(node: Node, grad: Value) -> Any:
+    return node.rebuilt(grad, node.inputs[1], reverse=1 - node.param("reverse"))
+
+
+@stock("Softmax")
+def _softmax(node: Node, grad: Value) -> Any:
+    return node.output * (grad - op.ReduceSum(grad * node.output, axes=[node.param("axis")]))
+
+
+@stock("LogSoftmax")
+def _log_softmax(node: Node, grad: Value) -> Any:
+    return grad - op.Exp(node.output) * op.ReduceSum(grad, axes=[node.param("axis")])
+
+
+def _standardised(node: Node, scaled: Any, axes: list[int]) -> tuple[Any, Any]:
+    """The input with mean 0 and variance 1 over `axes`, and the input's gradient given that tensor's."""
+    x = operands(node)[0]
+    centred = x - op.ReduceMean(x, axes=axes)
+    deviation = op.Sqrt(op.ReduceMean(centred * centred, axes=axes) + node.param("epsilon"))
+    unit = centred / deviation
+    return unit, (
+        scaled - op.ReduceMean(scaled, axes=axes) - unit * op.ReduceMean(scaled * unit, axes=axes)
+    ) / deviation
+
+
+@stock("LayerNormalization")
+def _layer_norm(node: Node, grad: Value) -> Any:
+    x, scale, shift, *_ = operands(node)
+    axis = node.param("axis")
+    unit, of_x = _standardised(node, grad * scale, list(range(axis if axis < 0 else axis - rank_of(x), 0)))
+    return of_x, summed_to(grad * unit, scale, node, x.shape), shift and summed_to(grad, shift, node, x.shape)
+
+
+def _per_channel(x: Value) -> tuple[list[int], list[int]]:
+    """The shape in which a vector lies along the channels, and the other axes."""
+    rank = rank_of(x)
+    return [-1] + [1] * (rank - 2), [0, *range(2, rank)]
+
+
+@stock("InstanceNormalization")
+def _instance_norm(node: Node, grad: Value) -> Any:
+    x, scale, *_ = operands(node)
+    shape, others = _per_channel(x)
+    unit, of_x = _standardised(node, grad * op.Reshape(scale, shape), others[1:])
+    return of_x, op.ReduceSum(grad * unit, axes=others, keepdims=0), op.ReduceSum(grad, axes=others, keepdims=0)
+
+
+@stock("BatchNormalization")
+def _batch_norm(node: Node, grad: Value) -> Any:
+    if node.param("training_mode"):
+        raise UnsupportedError("it is in training mode; export the model in inference mode")
+    x, scale, _, mean, variance, *_ = operands(node)
+    shape, others = _per_channel(x)
+    safe = variance + node.param("epsilon")
+    gain = scale / op.Sqrt(safe)
+    total = op.ReduceSum(grad, axes=others, keepdims=0)
+    moment = op.ReduceSum(grad * (x - op.Reshape(mean, shape)), axes=others, keepdims=0)
+    return grad * op.Reshape(gain, shape), moment / op.Sqrt(safe), total, -(total * gain), -0.5 * moment * gain / safe

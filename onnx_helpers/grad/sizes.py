@@ -1,0 +1,86 @@
+"""Shape arithmetic for gradient rules: arrays where the sizes are static, and expressions where they are not."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core.errors import UnsupportedError
+from ..index.build import build
+from ..index.expression import Operand, op
+from ..index.node import Node, Value
+
+
+def operands(node: Node) -> list[Any]:
+    """A node's inputs, padded with None so that optional ones can be unpacked."""
+    return [*node.inputs, *[None] * 5]
+
+
+def rank_of(value: Value) -> int:
+    """The rank, where a rule cannot do without."""
+    if value.rank is None:
+        raise UnsupportedError(f"the rank of {value.name!r} is unknown; fix the input shapes with oh.set_input_shapes")
+    return value.rank
+
+
+def fixed(node: Node, name: str, default: Any = None) -> Any:
+    """A setting that a rule needs to be constant."""
+    setting = node.param(name, default)
+    if isinstance(setting, Value):
+        raise UnsupportedError(f"its {name} is computed at run time; fold it first with oh.fold_constants")
+    return setting
+
+
+def dims(value: Value, start: int = 0, end: int | None = None) -> Any:
+    """`value.shape[start:end]` as an int64 vector."""
+    part = None if value.shape is None else value.shape[start:end]
+    if part is not None and all(isinstance(dim, int) for dim in part):
+        return np.array(part, np.int64)
+    return op.Shape(value, start=start or None, end=end)
+
+
+def joined(*vectors: Any) -> Any:
+    """Int64 vectors, end to end."""
+    if any(isinstance(vector, Operand) for vector in vectors):
+        return op.Concat(*(v if isinstance(v, Operand) else np.array(v, np.int64) for v in vectors), axis=0)
+    return np.concatenate(vectors).astype(np.int64)
+
+
+def filled(shape: Any, number: float, like: Value) -> Operand:
+    """A tensor of one number, in the type of `like`."""
+    return op.Expand(np.array(number, like.dtype), shape)
+
+
+def reshaped(tensor: Any, shape: Any) -> Operand:
+    """A Reshape in which 0 is a size."""
+    return op.Reshape(tensor, shape, allowzero=1)
+
+
+def summed_to(grad: Any, target: Value, scope_of: Node, shape: tuple[Any, ...] | None = None) -> Any:
+    """Sum a gradient over the axes along which `target` was broadcast. `shape` is the gradient's, if known."""
+    grad = build(scope_of.scope, grad, scope_of)
+    have, want = grad.shape if shape is None else shape, target.shape
+    if have is not None and want is not None and len(have) >= len(want):
+        pairs = list(zip(have, (1,) * (len(have) - len(want)) + want, strict=True))
+        if all(now == wanted or isinstance(wanted, int) for now, wanted in pairs):
+            axes = [axis for axis, (now, wanted) in enumerate(pairs) if wanted == 1 and now != 1]
+            grad = op.ReduceSum(grad, axes=axes) if axes else grad
+            return op.Squeeze(grad, axes=list(range(len(have) - len(want)))) if len(have) > len(want) else grad
+    # A dynamic dimension may turn out to be 1, so the axes are found at run time.
+    sizes, wanted = op.Shape(grad), op.Shape(target)
+    padded = joined(op.Expand(np.int64(1), op.Shape(sizes) - op.Shape(wanted)), wanted)
+    differing = op.Reshape(op.NonZero(op.Not(op.Equal(sizes, padded))), [-1])
+    return reshaped(op.ReduceSum(grad, differing, noop_with_empty_axes=1), wanted)
+
+
+def scattered(grad: Any, positions: Any, target: Value) -> Operand:
+    """Add each element of `grad` into a tensor like `target`, at the flat position given for it."""
+    zeros = filled(op.Reshape(op.Size(target), [1]), 0, target)
+    flat = op.ScatterElements(zeros, op.Reshape(positions, [-1]), op.Reshape(grad, [-1]), reduction="add")
+    return reshaped(flat, dims(target))
+
+
+def swapped(tensor: Any, rank: int, first: int, second: int) -> Any:
+    """A tensor with two axes exchanged."""
+    perm = list(range(rank))
+    perm[first], perm[second] = perm[second], perm[first]
+    return tensor if perm == sorted(perm) else op.Transpose(tensor, perm=perm)
