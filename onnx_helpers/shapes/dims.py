@@ -1,6 +1,5 @@
 """What can be computed and proven of dimensions. A test answers True only with proof: False means 'not proven'."""
 
-import keyword
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -16,29 +15,23 @@ from .polynomial import (
     is_opaque as is_opaque,
     lowest as lowest,
     terms_of,
+    text_of,
     unknown as unknown,
 )
 
 _PROOF_STEPS = 4
-_ODD_NAME = "?name "  # marks a name that Python could not read
 
 
 def symbol(name: str) -> Dim:
     """The size that an input calls `name`. A mere placeholder, such as '?' or '-1', is a new unknown each time."""
-    if name == "None" or not any(map(str.isalpha, name)):
+    if name == "None" or "`" in name or not any(map(str.isalpha, name)):
         return unknown()
-    if name.isidentifier() and not keyword.iskeyword(name) and name not in ("min", "max"):
-        return from_atom(Atom("name", name, 0, math.inf))
-    return from_atom(Atom("unknown", _ODD_NAME + name.encode().hex(), 0, math.inf))
+    return from_atom(Atom("name", name if name.isidentifier() else f"`{name}`", 0, math.inf))
 
 
 def declared(dim: Dim) -> int | str | None:
     """A dimension as a model declares it: a size, a name or expression, or None."""
-    if not isinstance(dim, Symbolic):
-        return dim
-    if (atom := as_atom(dim)) and atom.text.startswith(_ODD_NAME):
-        return bytes.fromhex(atom.text.removeprefix(_ODD_NAME)).decode()
-    return None if dim.is_opaque else dim.text
+    return dim if not isinstance(dim, Symbolic) else None if dim.is_opaque else str(dim)
 
 
 def product(dims: Iterable[Dim]) -> Dim:
@@ -107,7 +100,7 @@ def _extreme(kind: str, dims: Sequence[Dim]) -> Dim:
             kept = [*(other for other in kept if not beats(dim, other)), dim]
     if len(kept) == 1:
         return kept[0]
-    text = f"{kind}({', '.join(map(str, kept))})"
+    text = f"{kind}({', '.join(map(text_of, kept))})"
     return from_atom(Atom(kind, text, pick(map(lowest, kept)), pick(map(highest, kept)), tuple(kept)))
 
 
@@ -116,7 +109,7 @@ def _flattened(kind: str, dims: Iterable[Dim]) -> list[Dim]:
     for dim in dims:
         atom = as_atom(dim)
         parts += atom.parts if atom and atom.kind == kind else [dim]
-    return sorted(dict.fromkeys(parts), key=lambda part: (isinstance(part, int), str(part)))
+    return sorted(dict.fromkeys(parts), key=lambda part: (isinstance(part, int), text_of(part)))
 
 
 def broadcast(a: Dim, b: Dim) -> Dim:
@@ -133,7 +126,7 @@ def broadcast(a: Dim, b: Dim) -> Dim:
     parts = [part for part in parts if not any(_is_capped(part, other) for other in parts)]
     if len(parts) == 1:
         return parts[0]
-    listed = ", ".join(map(str, parts))
+    listed = ", ".join(map(text_of, parts))
     low = int(a.low >= 1 and b.low >= 1)
     text = f"max({listed})" if low else f"(max({listed})*min({listed}, 1))"
     return from_atom(Atom("broadcast", text, low, max(a.high, b.high), tuple(parts)))
@@ -149,7 +142,7 @@ def _is_capped(dim: Dim, other: Dim) -> bool:
 
 def simplest(dims: Sequence[Dim]) -> Dim:
     """The best spelling among sizes that an operator requires to be equal."""
-    return min(dims, key=lambda dim: (isinstance(dim, Symbolic), is_opaque(dim), len(str(dim))))
+    return min(dims, key=lambda dim: (isinstance(dim, Symbolic), is_opaque(dim), len(text_of(dim))))
 
 
 def either(a: Dim, b: Dim) -> Dim:

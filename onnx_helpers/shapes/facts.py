@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from onnx import TypeProto
 
+from ..core.errors import InvalidModelError
 from ..core.tensors import Array, DType, to_dtype
 from .dims import Dim as Dim, declared, either, is_opaque, is_static, symbol, unknown
 
@@ -62,7 +63,7 @@ def dtype_of(element_type: int) -> DType | None:
     """The dtype of an ONNX element type, or None if there is no such type."""
     try:
         return to_dtype(element_type)
-    except KeyError:
+    except InvalidModelError:
         return None
 
 

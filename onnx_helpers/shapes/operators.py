@@ -7,7 +7,7 @@ from onnx import NodeProto, TensorProto, TypeProto, checker, defs, helper, shape
 
 from ..core.schemas import split_op
 from ..core.tensors import to_element_type, to_tensor
-#FAMILIES
+from . import creation, elementwise, indexing, products, reductions, reshaping, sequences, spatial  # noqa: F401
 from .dims import Dim
 from .facts import UNKNOWN, Fact, of_type
 from .registry import FUNCTIONS, Operation
@@ -53,8 +53,8 @@ def _as_type(fact: Fact, names: dict[str, Dim]) -> TypeProto:
         return helper.make_sequence_type_proto(_as_type(Fact(fact.element.dtype), names))
     if fact.dtype is None:
         return TypeProto()
-    names.update((str(dim), dim) for dim in fact.shape or () if not isinstance(dim, int))
-    shape = None if fact.shape is None else [dim if isinstance(dim, int) else str(dim) for dim in fact.shape]
+    names.update((dim.text, dim) for dim in fact.shape or () if not isinstance(dim, int))
+    shape = None if fact.shape is None else [dim if isinstance(dim, int) else dim.text for dim in fact.shape]
     return helper.make_tensor_type_proto(to_element_type(fact.dtype), shape)
 
 

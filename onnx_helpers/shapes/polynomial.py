@@ -8,7 +8,7 @@ import operator
 from collections.abc import Iterable
 from typing import TypeAlias
 
-_LONGEST_TEXT = 400  # past this an expression helps nobody, and a deep network could double it with each layer
+_LONGEST_TEXT = 1000  # past this an expression helps nobody, and a deep network could double it with each layer
 _serials = itertools.count()
 
 
@@ -52,7 +52,10 @@ class Symbolic:
         self.low = max(least, low)  # may know more than the terms do: a Conv that ran has a size of at least 1
 
     def __repr__(self) -> str:
-        return self.text
+        pieces = self.text.split("`")  # backticks enclose the names that are not identifiers
+        if as_atom(self) is None or pieces[0] or pieces[-1] or len(pieces) != 3:
+            pieces[1::2] = [name if name.replace(".", "_").isidentifier() else f"({name})" for name in pieces[1::2]]
+        return "".join(pieces)
 
     def __hash__(self) -> int:
         return hash(self.text)
@@ -103,6 +106,11 @@ class Symbolic:
 
 
 Dim: TypeAlias = int | Symbolic
+
+
+def text_of(dim: Dim) -> str:
+    """A spelling that no other dimension has: an input may call a size 'a + b', which is not the sum."""
+    return dim.text if isinstance(dim, Symbolic) else str(dim)
 
 
 def terms_of(dim: Dim) -> Terms:
@@ -238,7 +246,7 @@ def _bounds(terms: Terms) -> tuple[float, float]:
 
 def _grouped(dim: Dim) -> str:
     atom = as_atom(dim)
-    return str(dim) if isinstance(dim, int) or (atom and not atom.parts) else f"({dim})"
+    return text_of(dim) if isinstance(dim, int) or (atom and not atom.parts) else f"({text_of(dim)})"
 
 
 def _spelled(terms: Terms) -> str:

@@ -4,8 +4,10 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
+import numpy as np
 from onnx import NodeProto
 
+from ..core.tensors import Array
 from .dims import Dim, unknown
 from .facts import MAX_VALUES, Fact
 
@@ -48,6 +50,14 @@ def elements(fact: Fact) -> tuple[Dim, ...] | None:
     if isinstance(length, int) and length <= MAX_VALUES:
         return tuple(unknown(-math.inf) for _ in range(length))
     return None
+
+
+def picked(fact: Fact, move: Callable[[Array], Array]) -> Fact:
+    """The known elements of a small tensor, moved as `move` moves an array of their positions."""
+    known: Sequence[Any] = fact.values or fact.reals or ()
+    order = move(np.arange(len(known)).reshape(fact.shape))  # type: ignore[arg-type]
+    moved = tuple(known[index] for index in order.flat)
+    return Fact(fact.dtype, order.shape, None, moved) if fact.reals else Fact(fact.dtype, order.shape, moved)
 
 
 def setting(node: Operation, name: str, given: Fact | None) -> Sequence[int] | None:

@@ -1,0 +1,189 @@
+"""Shapes for users: reading them, writing them into the model, and changing those of the inputs."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from onnx import TypeProto, ValueInfoProto
+
+from ..core.errors import UsageError, not_found
+from ..core.tensors import DType
+from ..index.fields import arrange
+from ..index.interface import declaration, redeclare
+from ..index.node import Value
+from ..index.scope import Scope
+from ..shapes.dims import Dim, is_opaque
+from ..shapes.facts import Fact, join, of_type
+from .access import Model, Source, editing, indexed
+from .changes import Change, Changes, changes_since, interface_types
+from .state import collector_paused
+
+DeclaredShape: TypeAlias = Sequence[int | str | None]
+
+
+class TensorType(NamedTuple):
+    """What `infer_shapes` finds for one tensor. Each part, and each dimension, is None where unknown."""
+
+    dtype: DType | None
+    shape: tuple[Dim | None, ...] | None
+
+
+def infer_shapes(model: Source) -> dict[str, TensorType]:
+    """The `.dtype` and `.shape` of every tensor by name, those of subgraphs included. The model is left alone.
+
+    A dimension is an `int`, None where unknown, or an expression whose `str()` is Python over the inputs' dimension
+    names. Only the inputs' declarations are trusted.
+
+    >>> model = onnx.parser.parse_model('''<ir_version: 8, opset_import: ["": 17]>
+    ...     twice (float[batch, 3] x) => (float[?, ?] y) { y = Concat<axis=0>(x, x) }''')
+    >>> oh.infer_shapes(model)["y"].shape
+    (2*batch, 3)
+    """
+    facts: dict[str, Fact] = {}
+    with collector_paused():
+        main = indexed(model)
+        for scope in main.walk():
+            for name, value in scope.values.items():
+                if value.is_defined and name not in facts:
+                    facts[name] = value.fact
+                elif value.is_defined and not scope.parent.get(name):  # type: ignore[union-attr]
+                    facts[name] = _common(facts[name], value.fact)  # sibling bodies may use one name
+    return {name: TensorType(fact.dtype, _public(fact)) for name, fact in facts.items()}
+
+
+def _common(a: Fact, b: Fact) -> Fact:
+    return join(a, b) if a.dtype is not None and b.dtype is not None and a.dtype == b.dtype else Fact()
+
+
+def _public(fact: Fact) -> tuple[Dim | None, ...] | None:
+    return fact.shape and tuple([None if is_opaque(dim) else dim for dim in fact.shape])
+
+
+def annotate_shapes(model: Model) -> Changes:
+    """Write the inferred shapes into the model, for viewers such as Netron. They replace any `value_info`.
+
+    >>> model = oh.sample_model()
+    >>> report = oh.annotate_shapes(model)
+    >>> len(model.graph.value_info) > 0
+    True
+    """
+    with editing(model) as main:
+        written = 0
+        for scope in main.walk():
+            inner = [value for node in scope.nodes for value in node.outputs if value and scope not in value.exits]
+            found = [_declaration(value) for value in inner if value.dtype is not None]
+            _drop_value_info(scope, {declared.name for declared in found})
+            scope.proto.value_info.extend(found)
+            written += len(found)
+        return Changes(f"Wrote the shapes of {written:,} inner tensors", _update_outputs(main, keep_names=True))
+
+
+def _declaration(value: Value) -> ValueInfoProto:
+    return declaration(value.name, value.dtype, value.fact.declared_shape())
+
+
+def _drop_value_info(scope: Scope, replaced: set[str]) -> None:
+    """Drop the shapes. A type stays unless it is `replaced`: it may be all that is known of a custom node's output."""
+    field = scope.proto.value_info
+    scope.editor.remember(field)
+    arrange(field, drop=[info for info in field if info.name in replaced])
+    for info in field:
+        if info.type.HasField("tensor_type"):
+            scope.editor.journal(info.type.ParseFromString, info.type.SerializeToString())
+            info.type.tensor_type.ClearField("shape")
+
+
+def fix_input_shapes(scope: Scope, shapes: Mapping[str, DeclaredShape]) -> list[Change]:
+    """Fix or free the dimensions of inputs, and bring the declared outputs into line. Returns what changed.
+
+    A size given to a named dimension goes to all the inputs that share the name.
+    """
+    before = interface_types(scope)
+    inputs = {value.name: value for value in scope.inputs}
+    sizes: dict[str, set[int | str | None]] = {}
+    for name, shape in shapes.items():
+        if name not in inputs:
+            raise not_found("input", name, inputs)
+        old, new = inputs[name].fact.declared_shape(), _checked(inputs[name], shape)
+        for was, now in zip(old or (), new, strict=False):
+            if isinstance(was, str):
+                sizes.setdefault(was, set()).add(now)
+        _reshape_declaration(scope, name, new)
+    agreed = {name: size for name, (size, *others) in sizes.items() if not others and size is not None}
+    for name, value in inputs.items():
+        old = value.fact.declared_shape()
+        if name not in shapes and old and any(dim in agreed for dim in old):
+            _reshape_declaration(scope, name, [agreed.get(dim, dim) if isinstance(dim, str) else dim for dim in old])
+    if interface_types(scope) != before:
+        refresh_declarations(scope)
+    return changes_since(before, scope)
+
+
+def _checked(value: Value, shape: DeclaredShape) -> list[int | str | None]:
+    if isinstance(shape, str) or not isinstance(shape, Sequence | np.ndarray):
+        raise UsageError(f"the shape of {value.name!r} must be a list such as [1, 3, 'height', 'width'], not {shape!r}")
+    dims = [int(dim) if isinstance(dim, np.integer) else dim for dim in shape]
+    for dim in dims:
+        if not (dim is None or isinstance(dim, str) or (type(dim) is int and dim >= -1)):
+            raise UsageError(f"{dim!r} in the shape of {value.name!r} is not a size, a name or None")
+    if value.dtype is None:
+        raise UsageError(f"input {value.name!r} is not a tensor, so it has no shape to set")
+    if value.rank not in (None, len(dims)):
+        raise UsageError(f"input {value.name!r} has {value.rank} dimensions, not the {len(dims)} of {dims}")
+    if value.initializer is not None:
+        default = value.initializer.dims[:]
+        if any(isinstance(dim, int) and dim not in (-1, size) for dim, size in zip(dims, default, strict=False)):
+            raise UsageError(f"input {value.name!r} has a default of shape {default}, which does not fit {dims}")
+    return [None if dim in (-1, "") else dim for dim in dims]
+
+
+def _reshape_declaration(scope: Scope, name: str, shape: DeclaredShape | None) -> None:
+    declared = next(listed for listed in (*scope.proto.input, *scope.proto.output) if listed.name == name)
+    new = declaration(name, of_type(declared.type).dtype, shape)
+    new.type.denotation = declared.type.denotation
+    if not new.type.denotation:
+        new.type.ClearField("denotation")
+    for was, now in zip(declared.type.tensor_type.shape.dim, new.type.tensor_type.shape.dim, strict=False):
+        if was.denotation:
+            now.denotation = was.denotation
+    redeclare(scope, new)
+
+
+def refresh_declarations(main: Scope) -> None:
+    """After the inputs' shapes have changed: declare the outputs anew, and drop the inner shapes, now stale."""
+    for scope in main.walk():
+        _drop_value_info(scope, {name for name, value in scope.values.items() if value.dtype is not None})
+        if scope is not main:
+            for listed, value in zip(scope.proto.input, scope.inputs, strict=False):
+                _loosen(scope, listed.type, value.fact)
+            for listed, value in zip(scope.proto.output, scope.outputs, strict=True):
+                _loosen(scope, listed.type, value.fact)
+    _update_outputs(main, keep_names=False)
+
+
+def _loosen(scope: Scope, stated: TypeProto, fact: Fact) -> None:
+    """Take from a body's declaration the sizes that are no longer certain."""
+    dims = stated.tensor_type.shape.dim
+    found = fact.shape if fact.shape is not None and len(fact.shape) == len(dims) else [None] * len(dims)
+    for dim, size in zip(dims, found, strict=True):
+        if dim.WhichOneof("value") and (not dim.HasField("dim_value") or dim.dim_value != size):
+            scope.editor.journal(dim.ParseFromString, dim.SerializeToString())
+            dim.ClearField("value")
+
+
+def _update_outputs(scope: Scope, keep_names: bool) -> list[Change]:
+    """Declare the outputs as inferred. With `keep_names` the inputs are as they were, so unproven claims may stay."""
+    before = interface_types(scope)
+    input_names = {dim for value in scope.inputs for dim in value.fact.declared_shape() or ()}
+    for listed, value in zip(scope.proto.output, scope.outputs, strict=True):
+        stated = of_type(listed.type)
+        if stated.dtype is None or value.is_input:
+            continue
+        old, new = stated.declared_shape(), value.fact.declared_shape()
+        if old is not None and (new is None or len(new) == len(old)):
+            # An output's own name for a size claims nothing, and a user's code may rely on it.
+            kept = [dim if keep_names or (isinstance(dim, str) and dim not in input_names) else None for dim in old]
+            new = [was if now is None else now for was, now in zip(kept, new or kept, strict=True)]
+        if new != old:
+            _reshape_declaration(scope, value.name, new)
+    return changes_since(before, scope)

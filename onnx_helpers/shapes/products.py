@@ -1,0 +1,60 @@
+"""Matrix products."""
+
+from .dims import Dim, broadcast, unknown
+from .elementwise import broadcast_shapes
+from .facts import INT32, Fact, Shape
+from .registry import Operation, shapes_of
+
+
+def _product_shape(a: Shape | None, b: Shape | None) -> Shape | None:
+    if not a or not b:
+        return None
+    if len(b) <= 2:
+        return a[:-1] + b[1:]
+    return (*(broadcast_shapes(a[:-2], b[:-2]) or ()), *a[-2:-1], b[-1])
+
+
+@shapes_of("MatMul")
+def _matmul(node: Operation, a: Fact, b: Fact) -> Fact:
+    return Fact(b.dtype if a.dtype is None else a.dtype, _product_shape(a.shape, b.shape))
+
+
+@shapes_of("MatMulInteger")
+def _matmul_integer(node: Operation, a: Fact, b: Fact, *_: Fact | None) -> Fact:
+    return Fact(INT32, _product_shape(a.shape, b.shape))
+
+
+@shapes_of("QLinearMatMul")
+def _matmul_quantized(node: Operation, *inputs: Fact) -> Fact:
+    return Fact(inputs[7].dtype, _product_shape(inputs[0].shape, inputs[3].shape))
+
+
+@shapes_of("Gemm")
+def _gemm(node: Operation, a: Fact, b: Fact, _: Fact | None = None) -> Fact:
+    rows = a.shape[1 if node.attrs.get("transA") else 0] if a.shape else unknown()
+    columns = b.shape[0 if node.attrs.get("transB") else 1] if b.shape else unknown()
+    return Fact(b.dtype if a.dtype is None else a.dtype, (rows, columns))
+
+
+def einsum_terms(equation: str) -> tuple[list[str], str]:
+    """The letters of each operand and of the result, with '.' for an ellipsis."""
+    left, arrow, result = equation.replace(" ", "").replace("...", ".").partition("->")
+    if not arrow:
+        result = "." * ("." in left) + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
+    return left.split(","), result
+
+
+@shapes_of("Einsum")
+def _einsum(node: Operation, *operands: Fact) -> Fact:
+    terms, result = einsum_terms(node.attrs["equation"])
+    sizes: dict[str, Dim] = {}
+    dots: Shape | None = ()
+    for term, operand in zip(terms, operands, strict=True):
+        if (shape := operand.shape) is None:
+            return Fact(operands[0].dtype)
+        head, _, tail = term.partition(".")
+        end = len(shape) - len(tail)
+        dots = broadcast_shapes(dots, shape[len(head) : end])
+        for letter, size in zip(head + tail, shape[: len(head)] + shape[end:], strict=True):
+            sizes[letter] = broadcast(sizes.get(letter, 1), size)
+    return Fact(operands[0].dtype, tuple(dim for c in result for dim in (dots or () if c == "." else [sizes[c]])))
