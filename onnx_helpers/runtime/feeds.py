@@ -1,6 +1,6 @@
 """Seeded inputs that a model accepts: indices in range, and several sizes for dynamic axes."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -52,13 +52,18 @@ def make_feeds(scope: Scope, seed: int = 0) -> dict[str, Array]:
 
 
 def accepted_feeds(
-    scope: Scope, run: Callable[[dict[str, Array]], Result], others: Sequence[Scope] = ()
+    scope: Scope | Sequence[Scope], run: Callable[[dict[str, Array]], Result], others: Sequence[Scope] = ()
 ) -> Iterator[tuple[dict[str, Array], Result]]:
     """Two or three sets of feeds that `run` takes without a `RunError`, each with its result.
 
-    An axis that one of the `others` fixes is fixed here too.
+    Several scopes are stages that run in turn. An axis that one of the `others` fixes is fixed here too.
     """
-    inputs = _narrowed(_inputs(scope), others)
+    fed: dict[str, _Input] = {}
+    made: set[str] = set()
+    for stage in [scope] if isinstance(scope, Scope) else scope:
+        fed |= {each.name: each for each in _inputs(stage, made | fed.keys())}
+        made.update(value.name for value in stage.outputs)
+    inputs = _narrowed(list(fed.values()), others)
     is_dynamic = any(isinstance(dim, str) for each in inputs for dim in each.dims)
     accepted: list[_Sizes] = []
     for seed, trials in enumerate(_TRIALS if is_dynamic else _TRIALS[: 2 if inputs else 1]):
@@ -83,9 +88,9 @@ def accepted_feeds(
             raise RunError(f"the model rejects every generated input; pass feeds of your own. With {tried}: {cause}")
 
 
-def _inputs(scope: Scope) -> list[_Input]:
+def _inputs(scope: Scope, given: Collection[str] = ()) -> list[_Input]:
     inputs = []
-    for declared in required_inputs(scope.proto):
+    for declared in (each for each in required_inputs(scope.proto) if each.name not in given):
         tensor = declared.type.tensor_type
         if not tensor.elem_type:
             raise RunError(f"input {declared.name!r} is not a tensor, so none is generated; pass feeds of your own")

@@ -3,15 +3,18 @@
 import zlib
 from collections.abc import Collection, Mapping, Sequence
 
+import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from ..core.errors import not_found
 from ..core.schemas import RANDOM
-from ..core.tensors import Array, DType, byte_size, to_dtype, to_element_type
+from ..core.tensors import Array, DType, byte_size, to_array, to_dtype, to_element_type, to_tensor
 from ..core.walk import all_graphs, all_nodes, defined_names, names_read, op_name
 from ..storage.model import StoredModel
 
 _LARGE_BYTES = 1 << 16  # shape inference must see the small tensors
+_JITTER = {"float32": 2.0**-20, "float16": 2.0**-10}
+_MOST_SETTINGS = 8  # a constant this short may be a scale, a bound or a threshold
 
 
 def prepare(
@@ -58,6 +61,26 @@ def seed_random_nodes(model: ModelProto) -> bool:
         if all(attribute.name != "seed" for attribute in node.attribute):
             node.attribute.append(helper.make_attribute("seed", float(zlib.crc32(node.output[0].encode()) >> 8)))
     return bool(nodes)
+
+
+def jitter_weights(model: ModelProto, large: dict[str, Array], seed: int) -> None:
+    """Move the weights of a prepared model by a few roundings. Whole numbers stay: they may count or index."""
+    random = np.random.default_rng(seed)
+
+    def moved(array: Array) -> Array:
+        if array.dtype.name not in _JITTER or array.size <= _MOST_SETTINGS:
+            return array
+        factors = 1 + (2 * random.random(array.shape, np.float32) - 1) * _JITTER[array.dtype.name]
+        with np.errstate(all="ignore"):
+            return np.where(array == np.rint(array), array, (array * factors).astype(array.dtype))
+
+    for name, array in large.items():
+        large[name] = moved(array)
+    for graph in all_graphs(model.graph):
+        constants = [each.t for node in graph.node if op_name(node) == "Constant" for each in node.attribute]
+        for tensor in (*graph.initializer, *constants):
+            if tensor.data_type in (TensorProto.FLOAT, TensorProto.FLOAT16) and not tensor.external_data:
+                tensor.CopyFrom(to_tensor(moved(to_array(tensor)), tensor.name))
 
 
 def _upstream(graph: GraphProto, outputs: Sequence[str], given: Collection[str]) -> tuple[list[NodeProto], set[str]]:

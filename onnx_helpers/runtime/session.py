@@ -11,7 +11,7 @@ from onnx import GraphProto, ValueInfoProto
 from ..core.errors import RunError, not_found
 from ..core.tensors import Array, DType, to_dtype, to_element_type
 from ..storage.model import StoredModel
-from .prepare import prepare, seed_random_nodes
+from .prepare import jitter_weights, prepare, seed_random_nodes
 
 Feeds: TypeAlias = Mapping[str, Any]
 
@@ -37,6 +37,7 @@ class Session:
     `outputs` may name any tensors of the main graph; then only what they need is loaded and run.
     `given` names inner tensors that will be fed rather than computed.
     With `seeded`, random nodes draw the same numbers on every run, and in every model that names them alike.
+    A `jitter` other than 0 is the seed with which the weights are moved in their last bits.
     """
 
     def __init__(
@@ -46,8 +47,11 @@ class Session:
         *,
         given: Mapping[str, DType] | None = None,
         seeded: bool = False,
+        jitter: int = 0,
     ) -> None:
         model, self._weights = prepare(stored, outputs, given or {})
+        if jitter:
+            jitter_weights(model, self._weights, jitter)
         self._restarts = seeded and seed_random_nodes(model)
         self._known = [declared.name for declared in stored.proto.graph.input]
         self._inputs = {declared.name: declared for declared in model.graph.input}

@@ -1,0 +1,142 @@
+"""Where two models part ways: pairing their inner tensors, and finding the node at which the error arises."""
+
+import math
+from bisect import bisect
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.errors import RunError
+from ..core.report import Report
+from ..core.tensors import is_float
+from ..runtime.session import Feeds
+from .chain import Chain
+from .tolerance import default_tolerance
+from .trace import Record, trace
+
+_JUMP = 20  # how many times the error of its inputs a node's error must be, to be its own doing
+_ALIKE = 0.3  # the error up to which two tensors with nothing else in common are taken for twins
+_NEIGHBOURS = 512  # how many tensors of one shape are searched for a twin
+
+
+class TensorError(NamedTuple):
+    """A tensor of the second model, its node, and the length of its error relative to its own."""
+
+    tensor: str
+    node: str
+    error: float
+
+
+@dataclass(repr=False)
+class Divergence(Report):
+    """The `node` of the second model whose inputs agree and whose output `tensor` does not, and the first's twins."""
+
+    _kind = "divergence"
+    node: str
+    op: str
+    tensor: str
+    reference_node: str
+    reference_tensor: str
+    error: float
+    input_error: float
+
+    def _headline(self) -> str:
+        twin = "" if self.reference_node == self.node else f" ({self.reference_node!r} in the first model)"
+        fault = f"is off by {self.error:.2g}" if self.error < math.inf else "has another shape"
+        return f"{self.op} {self.node!r}{twin}: {self.tensor!r} {fault}, and its inputs by {self.input_error:.2g}"
+
+
+class Pairing:
+    """The tensors of two models on one set of feeds, each of the second's with its twin in the first if it has one."""
+
+    def __init__(self, first: Chain, second: Chain, feeds: Feeds) -> None:
+        self._reference = list(trace(first, feeds))
+        self._by_name = {record.name: record for record in self._reference}
+        self._by_content = {(record.shape, record.checksum): record for record in reversed(self._reference)}
+        self._by_shape: dict[tuple[int, ...], list[Record]] = {}
+        self._readers: dict[tuple[Record, str], list[Record]] = {}
+        self._position = {record: position for position, record in enumerate(self._reference)}
+        for record in self._reference:
+            self._by_shape.setdefault(record.shape, []).append(record)
+            for read in record.reads:
+                self._readers.setdefault((read, record.op), []).append(record)
+        self._records: list[Record] = []
+        with suppress(RunError):  # what ran before a failure may still show its cause
+            for record in trace(second, feeds):
+                self._records.append(record)
+        self._twins: dict[Record, Record] = {}
+        for record in self._records:
+            is_shared = not record.op or (record.name in first.made and record.name in second.made)
+            if twin := self._by_name.get(record.name) if is_shared else self._twin(record):
+                self._twins[record] = twin
+        self._errors = {record: record.error(twin) for record, twin in self._twins.items()}
+
+    def _twin(self, record: Record) -> Record | None:
+        """By name and place in the graph where the two concur; otherwise by whichever is nearest in value."""
+        reads = [self._twins[read] for read in record.reads if read in self._twins]
+        placed = [each for read in reads[:1] for each in self._readers.get((read, record.op), ())[:_NEIGHBOURS]]
+        placed = [each for each in placed if set(reads) <= set(each.reads)]
+        named = self._by_name.get(record.name)
+        best = min([named, *placed] if named else placed, key=record.error, default=None)
+        if best is named and named and named.reads == reads and named.op == record.op:
+            return named
+        error = record.error(best) if best else math.inf
+        if error <= _rounding(record) * _JUMP:
+            return best
+        found = self._by_content.get((record.shape, record.checksum)) or self._nearest(record, reads)
+        return found if found and found not in reads and record.error(found) < min(_ALIKE, error / 4) else best
+
+    def _nearest(self, record: Record, reads: Sequence[Record]) -> Record | None:
+        alike = self._by_shape.get(record.shape, [])
+        here = max(map(self._position.__getitem__, reads), default=0)
+        start = max(0, bisect(alike, here, key=self._position.__getitem__) - _NEIGHBOURS // 4)
+        if not (near := alike[start : start + _NEIGHBOURS]):
+            return None
+        return near[int(np.linalg.norm(np.array([each.sketch for each in near]) - record.sketch, axis=1).argmin())]
+
+    def errors(self) -> list[TensorError]:
+        """The error of each computed tensor that has a twin, in the order of the second model."""
+        return [TensorError(record.name, record.node, error) for record, error in self._errors.items() if record.op]
+
+    def divergence(self, outputs: Collection[str], exact: bool) -> Divergence | None:
+        """The first node at which an error arises that reaches these outputs; failing that, where it grows most."""
+        inherited: dict[Record, float] = {}
+        for record in self._records:
+            inherited[record] = max((self._errors.get(read, inherited[read]) for read in record.reads), default=0.0)
+        reach = self._reach(outputs)
+        suspects = [
+            record
+            for record, twin in self._twins.items()
+            if (record.shape, record.checksum) != (twin.shape, twin.checksum)
+            and record in reach
+            and reach[record] >= min(self._errors[record] / 1000, _rounding(record) * 1000)
+        ]
+
+        def jump(record: Record) -> float:
+            return min(self._errors[record], 1) / max(inherited[record], _rounding(record))
+
+        clear = (each for each in suspects if jump(each) >= _JUMP and self._errors[each] > 100 * _rounding(each))
+        found = next(iter(suspects) if exact else clear, None) or max(suspects, key=jump, default=None)
+        if found is None:
+            return None
+        twin, error = self._twins[found], self._errors[found]
+        return Divergence(found.node, found.op, found.name, twin.node, twin.name, error, inherited[found])
+
+    def _reach(self, outputs: Collection[str]) -> dict[Record, float]:
+        """For each tensor, the error that survives on the way from it to the outputs. One that heals is no cause."""
+        ends = [record for record in self._records if record.name in outputs] or self._records
+        reach = dict.fromkeys(ends, math.inf)
+        for record in reversed(self._records):
+            for read in record.reads if record in reach else ():
+                reach[read] = max(reach.get(read, 0.0), min(reach[record], self._errors.get(record, math.inf)))
+        return reach
+
+
+def _rounding(record: Record) -> float:
+    """About the error of one rounding in the tensor's type."""
+    if record.dtype.itemsize < 4 and is_float(record.dtype):
+        return default_tolerance(record.dtype) / 100
+    return 1e-15 if record.dtype == np.float64 else 1e-7
