@@ -8,8 +8,7 @@ from ...index.node import Node, Value
 from ...patterns.rule import Const, need, rule
 from ...patterns.settings import setting
 from .guards import fits_in, shape_of, shows_zero_sign
-
-INT64_MAX = 2**63 - 1
+from .slices import INT64_MAX
 
 
 @rule("Identity(x)")

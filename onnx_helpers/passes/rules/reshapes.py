@@ -17,7 +17,7 @@ _LONGEST_CHAIN = 8
 def target(source: Sequence[Dim] | None, shape: Sequence[Dim], may_divide: bool = False) -> list[int] | None:
     """A constant that makes Reshape turn `source` into `shape`, if there is one.
 
-    A -1 beside a copied dimension fails where that is empty, so it takes `may_divide`: the model had that fault already.
+    A -1 beside a copied dimension fails where that is empty, so it takes `may_divide`: the model did so already.
     """
     sizes = [
         size if isinstance(size, int) else 0 if source and source[axis : axis + 1] == (size,) else -1

@@ -4,14 +4,22 @@ from collections.abc import Callable
 
 from ...index.scope import Scope
 from ...patterns.rule import Rule
-from . import arithmetic, casts, linear, logic, noops, padding, reshapes, transposes
+from . import arithmetic, broadcasts, casts, joins, linear, logic, noops, padding, reshapes, slices, transposes
+from .branches import hoist_above_split
+from .layout import cancel_transposes
+from .siblings import merge_sibling_layers, slices_to_split
 
-_FAMILIES = (noops, casts, padding, linear, arithmetic, transposes, reshapes, logic)
+_FAMILIES = (noops, casts, padding, linear, arithmetic, transposes, reshapes, joins, slices, broadcasts, logic)
 
 RULES: tuple[Rule, ...] = tuple(
     each for family in _FAMILIES for each in vars(family).values() if isinstance(each, Rule)
 )
 """In the order in which they are tried: by family, and within one as its file has them."""
 
-PASSES: tuple[Callable[[Scope], int], ...] = ()
+PASSES: tuple[Callable[[Scope], int], ...] = (
+    cancel_transposes,
+    slices_to_split,
+    merge_sibling_layers,
+    hoist_above_split,
+)
 """Rewrites with several roots. Each covers bodies too, and returns how many changes it made."""

@@ -1,0 +1,130 @@
+"""Concat and Split, and what undoes them."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+from ...index.expression import op
+from ...index.node import Node, Value
+from ...patterns.rule import Unmet, need, rule
+from .guards import axes_of, is_quantized, only_reader, shape_of, size_of
+from .slices import sliced, stretch
+
+
+def axis_of(node: Node) -> int:
+    """The axis of a Concat, Split or Gather, counted from the front."""
+    assert node.inputs[0]
+    return axes_of([node.param("axis")], node.inputs[0])[0]
+
+
+def joined(parts: Sequence[Any], axis: int) -> Any:
+    """The Concat of the parts, which for one takes no node."""
+    return parts[0] if len(parts) == 1 else op.Concat(*parts, axis=axis)
+
+
+def runs(parts: Sequence[Value | None], axis: int) -> list[range]:
+    """Where each part lies in the whole."""
+    need(all(parts), "a part is omitted")
+    ends = list(accumulate(size_of(part, axis) for part in parts if part))
+    return list(map(range, [0, *ends], ends))
+
+
+@rule("Concat(*parts, axis=axis)")
+def remove_empty_parts(parts: list[Value], axis: int) -> Any:
+    """A Concat leaves out the parts that are empty along its axis."""
+    filled = [part for part in parts if not part.shape or part.shape[axis] != 0]
+    need(0 < len(filled) < len(parts), "no part is empty, or all are")
+    return joined(filled, axis)
+
+
+@rule("node := Concat(*parts)")
+def merge_concats(node: Node, parts: list[Value]) -> Any:
+    """A Concat takes in the Concats along the same axis that only it reads."""
+    merged: list[Any] = []
+    for part in parts:
+        inner = part.producer
+        is_inner = inner and inner.op == "Concat" and only_reader(part) and part.readers[node] == 1
+        same_axis = (
+            inner and is_inner and (inner.param("axis") == node.param("axis") or axis_of(inner) == axis_of(node))
+        )
+        merged += inner.inputs if inner and same_axis else [part]
+    need(merged != parts, "no part is a Concat of its own along the same axis")
+    return node.rebuilt(*merged)
+
+
+@rule("node := Concat(*parts)")
+def rejoin_parts(node: Node, parts: list[Value]) -> Any:
+    """Neighbouring pieces of one tensor, from Slices or a Split, are concatenated without being cut apart."""
+    need(sum(bool(part.producer and part.producer.op in ("Slice", "Split")) for part in parts) > 1, "nothing was cut")
+    axis = axis_of(node)
+    groups: list[tuple[Value | None, range, list[Value]]] = []
+    for part in parts:
+        source, run = _origin(part, axis)
+        if source and groups and groups[-1][0] is source and groups[-1][1].stop == run.start:
+            groups[-1] = source, range(groups[-1][1].start, run.stop), [*groups[-1][2], part]
+        else:
+            groups.append((source, run, [part]))
+    merged: list[Any] = []
+    for source, run, pieces in groups:
+        if source and len(pieces) > 1 and len(run) == size_of(source, axis):
+            merged.append(source)
+        elif len(pieces) > 1 and all(_is_own_slice(piece, node) for piece in pieces):
+            merged.append(sliced(source, {axis: (run.start, run.stop, 1)}))
+        else:
+            merged += pieces
+    need(len(merged) < len(parts), "no pieces are neighbours")
+    return joined(merged, axis)
+
+
+def _is_own_slice(piece: Value, reader: Node) -> bool:
+    return piece.producer is not None and piece.producer.op == "Slice" and only_reader(piece) is reader
+
+
+def _origin(part: Value, axis: int) -> tuple[Value | None, range]:
+    """The tensor from which a part was cut along this axis, and where."""
+    node = part.producer
+    try:
+        if node and node.op == "Slice" and (cut := stretch(node))[0] == axis and cut[1]:
+            return node.inputs[0], cut[1]
+        if node and node.op == "Split" and axis_of(node) == axis:
+            return node.inputs[0], runs(node.outputs, axis)[node.outputs.index(part)]
+    except Unmet:
+        pass
+    return None, range(0)
+
+
+@rule("node := Concat(shared(split := Split(x, *_)), *_)")
+def cancel_split_concat(node: Node, split: Node, x: Value) -> Value:
+    """A Concat of all the outputs of a Split, in order, is the input of the Split."""
+    need(node.inputs == split.outputs and axis_of(node) == axis_of(split), "it does not restore the input")
+    return x
+
+
+@rule("split := Split(concat := shared(Concat(*parts)), *_)")
+def cancel_concat_split(split: Node, concat: Node, parts: list[Value]) -> Any:
+    """A Split at the seams of a Concat gives the parts back."""
+    axis = axis_of(split)
+    sizes = [shape_of(output)[axis] for output in split.outputs if output]
+    need(axis == axis_of(concat) and sizes == [shape_of(part)[axis] for part in parts], "it cuts elsewhere")
+    need(sum(output.is_kept for output in split.outputs if output) < 2, "each output would need an Identity")
+    return tuple(parts)
+
+
+@rule("cut := (Slice | Gather)(concat := shared(Concat(*parts)), *_)")
+def pick_from_concat(cut: Node, concat: Node, parts: list[Value]) -> Any:
+    """A Slice or Gather that stays within one part of a Concat reads that part."""
+    need(not is_quantized(concat), "it is quantised")
+    axis, index = axis_of(concat), cut.inputs[-1]
+    is_single = cut.op == "Gather" and index is not None and index.is_const and index.rank == 0
+    if is_single:
+        along, run = axis_of(cut), range(size_of(concat.output, axis))[cut.param("indices") :][:1]
+    else:
+        along, run = stretch(cut)
+    need(along == axis and run, "it cuts along another axis")
+    places = zip(parts, runs(parts, axis), strict=True)
+    found = [(part, place) for part, place in places if run.start in place and run[-1] in place]
+    need(found, "it spans several parts")
+    part, place = found[0]
+    if is_single:
+        return op.Gather(part, run.start - place.start, axis=axis)
+    return part if run == place else sliced(part, {axis: (run.start - place.start, run.stop - place.start, 1)})

@@ -1,0 +1,84 @@
+"""Nodes that read one tensor side by side, and can be one."""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ...index.expression import op
+from ...index.node import Node, Value
+from ...index.replace import replace_all
+from ...index.scope import Scope
+from ...patterns.rule import Unmet, need
+from ...patterns.settings import setting
+from .branches import can_hoist
+from .guards import can_rewrite, is_quantized, shape_of, size_of
+from .layers import weight_of
+from .slices import stretch
+
+
+def _families(scope: Scope, ops: tuple[str, ...], kind: Callable[[Node], Hashable]) -> Iterator[list[Node]]:
+    """Groups of two or more nodes of one `kind` that have the same first input."""
+    for each in list(scope.walk()):
+        by_input: dict[Value | None, list[Node]] = {}
+        for node in each.nodes:
+            if node.op in ops:
+                by_input.setdefault(node.inputs[0], []).append(node)
+        for nodes in by_input.values():
+            groups: dict[Hashable, list[Node]] = {}
+            for node in nodes if len(nodes) > 1 else ():
+                with suppress(Unmet):
+                    need(node.alive and not is_quantized(node), "it is quantised")
+                    groups.setdefault(kind(node), []).append(node)
+            yield from (group for group in groups.values() if len(group) > 1)
+
+
+def slices_to_split(scope: Scope) -> int:
+    """Slices or Gathers that between them take a whole axis, each a piece of its own, become one Split."""
+    changes = 0
+    for nodes in _families(scope, ("Slice", "Gather"), lambda node: stretch(node)[0]):
+        x, axis = nodes[0].inputs[0], stretch(nodes[0])[0]
+        assert x
+        by_start = {run.start: (node, run) for node in nodes if (run := stretch(node)[1])}
+        pieces, position = {}, 0
+        while position in by_start:
+            node, run = by_start[position]
+            pieces[node.output], position = len(run), run.stop
+        if len(pieces) > 1 and position == size_of(x, axis) and _splits(x):
+            split = op.Split(x, axis=axis, split=list(pieces.values()), outputs=len(pieces))
+            replace_all(dict(zip(pieces, split, strict=True)))
+            changes += 1
+    return changes
+
+
+def _splits(x: Value) -> bool:
+    """Whether every runtime has a Split for this type."""
+    return not x.is_const and x.dtype in (np.float32, np.float16, np.int32, np.int64)
+
+
+def merge_sibling_layers(scope: Scope) -> int:
+    """MatMuls or Gemms with one input, such as those for query, key and value, become one and a Split."""
+    changes = 0
+    for layers in _families(scope, ("MatMul", "Gemm"), _kind_of_layer):
+        if len(layers) < 3 and not can_hoist([layer.output for layer in layers], -1):
+            continue
+        first, axis = layers[0], 1 - layers[0].param("transB", 0)
+        weights = [weight_of(layer) for layer in layers]
+        inputs: list[Any] = [first.inputs[0], np.concatenate([np.asarray(each.const) for each in weights], axis)]
+        if first.input(2):
+            inputs.append(np.concatenate([np.asarray(layer.param("C"), weights[0].dtype) for layer in layers]))
+        sizes = [size_of(weight, axis) for weight in weights]
+        split = op.Split(first.rebuilt(*inputs), axis=len(shape_of(first.output)) - 1, split=sizes, outputs=len(sizes))
+        replace_all({layer.output: part for layer, part in zip(layers, split, strict=True)})
+        changes += 1
+    return changes
+
+
+def _kind_of_layer(layer: Node) -> Hashable:
+    weight, bias = weight_of(layer), layer.input(2)
+    assert layer.inputs[0]
+    need(can_rewrite(weight) and _splits(layer.inputs[0]), "the weight is shared")
+    need(bias is None or bias.shape == shape_of(layer.output)[-1:], "the bias is not a vector")
+    need(shape_of(layer.output) and 0 not in shape_of(weight), "the weight is empty")
+    return layer.op, bias is None, *(setting(layer, name) for name in ("alpha", "beta", "transA", "transB"))
