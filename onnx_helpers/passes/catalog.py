@@ -6,6 +6,7 @@ from ..core.errors import not_found
 from ..patterns.rule import Rule
 from .fusions.stock import FUSIONS
 from .rules.stock import RULES
+from .symbolic import SYMBOLIC
 
 
 class Catalog:
@@ -51,4 +52,4 @@ class Catalog:
         return "\n".join(f"{name:{width}}  {summary}".rstrip() for name, summary in summaries)
 
 
-rules = Catalog([*FUSIONS, *RULES])
+rules = Catalog([*SYMBOLIC, *FUSIONS, *RULES])

@@ -12,6 +12,7 @@ from ..index.node import Value
 from ..index.scope import Scope
 from ..patterns.driver import Refusal, apply_rules
 from ..patterns.rule import Rule
+from .catalog import rules
 from .control_flow import inline_ifs, inline_loops
 from .dead_code import remove_unused_outputs
 from .declarations import remove_stale_value_info
@@ -20,7 +21,9 @@ from .fold import Folder, lift_constants
 from .fusions.stock import FUSIONS
 from .rules.stock import PASSES, RULES
 from .sequences import unpack_sequences
+from .shape_arithmetic import rebuild_shape_arithmetic
 from .simplify_report import SimplifyReport, near_misses
+from .symbolic import SYMBOLIC
 
 Step = tuple[str, Callable[[], int]]
 
@@ -103,9 +106,11 @@ class _Simplifier:
             ("fold_constants", self._folder.run),
             *self._steps([inline_ifs, inline_loops, unpack_sequences, remove_unused_outputs]),
             ("remove_duplicates", lambda: merger.merge_constants() + merger.merge_nodes()),
+            ("", partial(self._rewrite, SYMBOLIC)),
+            *self._steps([rebuild_shape_arithmetic]),
         ]
         self._passes = self._steps(PASSES)
-        known = [*(name for name, _ in self._tidying + self._passes), *(rule.name for rule in (*FUSIONS, *RULES))]
+        known = [*(name for name, _ in self._tidying + self._passes), *(rule.name for rule in rules)]
         known += ["inline_functions", "remove_dead"]
         for name in skip:
             if name not in known:
@@ -132,7 +137,7 @@ class _Simplifier:
         if self._scope.editor.model.functions:
             from .functions import inline_calls
 
-            self._do(("inline_functions", partial(inline_calls, self._scope)))
+            self._do(("inline_functions", lambda: inline_calls(self._scope).total()))
 
     def _do(self, step: Step) -> int:
         name, function = step
@@ -151,10 +156,11 @@ class _Simplifier:
         busiest = " and ".join(repr(name) for name, _ in self._fired.most_common(2))
         raise UnsupportedError(f"simplifying does not end, as {busiest} keep firing; name one of them in skip")
 
-    def _rewrite(self, rules: Iterable[Rule]) -> int:
-        outcome = apply_rules(self._scope, [rule for rule in rules if rule.name not in self._skip])
+    def _rewrite(self, chosen: Iterable[Rule]) -> int:
+        outcome = apply_rules(self._scope, [rule for rule in chosen if rule.name not in self._skip])
         self._fired += outcome.fired
-        self._refused = outcome.refused
+        if chosen is not SYMBOLIC:
+            self._refused = outcome.refused
         return outcome.fired.total()
 
 
