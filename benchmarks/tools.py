@@ -1,4 +1,4 @@
-"""One tool on one file, in a process of its own: `python tools.py TOOL SOURCE TARGET` prints seconds and peak memory."""
+"""One tool on one file, in its own process: `python tools.py TOOL SOURCE TARGET` prints seconds and peak memory."""
 
 import json
 import shutil

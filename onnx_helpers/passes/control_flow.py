@@ -12,6 +12,7 @@ from ..index.node import Node, Value
 from ..index.replace import replace, replace_all
 from ..index.scope import Scope
 from .bodies import Inliner, can_copy
+from .branches import branch, only_viable_condition
 
 
 def _nodes(scope: Scope, kind: str) -> list[Node]:
@@ -41,22 +42,44 @@ def _finish(node: Node, results: Sequence[Any], builder: Build) -> None:
 
 
 def inline_ifs(scope: Scope) -> int:
-    """Replace each If that has a constant condition by the branch that it takes, and each output that is the same
-    either way by that tensor."""
+    """Replace an If that is decided by its branch, and an output that is the same either way by that tensor."""
     changed, inliner = 0, None
     for node in _nodes(scope, "If"):
         if not _is_reachable(node):
             continue
-        condition = _scalar(node.inputs[0])
+        condition = _condition(node)
         if condition is None or not can_copy(node):
-            changed += _forward_common_outputs(node)
+            changed += _swap_negated(node) + _forward_common_outputs(node)
             continue
-        names = [attribute.name for attribute in node.proto.attribute if attribute.HasField("g")]
-        branch = node.bodies[names.index("then_branch" if condition else "else_branch")]
         inliner, builder = inliner or Inliner(scope.editor.main), Build(node.scope, node)
-        _finish(node, inliner.inline(builder, branch, []), builder)
+        _finish(node, inliner.inline(builder, branch(node, condition), []), builder)
         changed += 1
     return changed
+
+
+def _condition(node: Node) -> bool | None:
+    value, scope = node.inputs[0], node.scope
+    if (constant := _scalar(value)) is not None:
+        return bool(constant)
+    while owner := scope.owner:
+        if owner.op == "If" and owner.inputs[0] is value:
+            return branch(owner, True) is scope
+        scope = owner.scope
+    return only_viable_condition(node)
+
+
+def _swap_negated(node: Node) -> bool:
+    """If(Not(c)) is If(c) with its branches the other way round."""
+    negated = node.inputs[0]
+    if not (negated and negated.producer and negated.producer.op == "Not"):
+        return False
+    for attribute in node.proto.attribute:
+        other = "else_branch" if attribute.name == "then_branch" else "then_branch"
+        node.scope.editor.set_field(attribute, "name", other)
+    node.cached_attrs = None
+    node.scope.set_input(node, 0, negated.producer.inputs[0])
+    node.scope.prune([negated])
+    return True
 
 
 def _is_reachable(node: Node | None) -> bool:
@@ -87,8 +110,7 @@ def _equal_scalars(one: Value, other: Value) -> Array | None:
 
 
 def inline_loops(scope: Scope) -> int:
-    """Replace each Loop that runs once by its body, each that never runs by its initial state, and each state that
-    never changes by its initial value."""
+    """Replace a Loop that runs once by its body, and a state that never changes by its initial value."""
     changed, inliner = 0, None
     for node in _nodes(scope, "Loop"):
         if not (_is_reachable(node) and can_copy(node) and all(node.inputs[2:])):

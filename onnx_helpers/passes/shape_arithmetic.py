@@ -1,6 +1,7 @@
 """Computing the sizes that a dynamic model needs at run time with the fewest nodes."""
 
 import math
+from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
@@ -41,6 +42,13 @@ def _shape_nodes(scope: Scope) -> dict[Node, None]:
     return nodes
 
 
+def _sole_sources(scope: Scope) -> list[Value]:
+    """The inputs that alone have their dynamic dimensions. Nothing checks that two which share a name agree."""
+    owners = Counter(dim for value in scope.inputs for dim in set(value.shape or ()) if not isinstance(dim, int))
+    required = (value for value in scope.inputs if value.initializer is None and value.readers and value.shape)
+    return [value for value in required if all(owners[dim] < 2 for dim in value.shape or ())]
+
+
 class _Plan:
     """Takes the nodes in order, so that a result is only ever made of what comes before it."""
 
@@ -51,10 +59,8 @@ class _Plan:
         self._chosen: dict[Value, Term] = {}
         self._equal: dict[Hashable, Term] = {}
         self._results: list[Value] = []
-        for value in scope.inputs:
-            # One with a default may be left out, and then the default's shape need not be the declared one.
-            if value.initializer is None and value.shape and value.readers:
-                self._catalogue.offer_shape(self._term_of(value), value.shape)
+        for value in _sole_sources(scope):
+            self._catalogue.offer_shape(self._term_of(value), value.shape or ())
         for node in nodes:
             value = node.output
             term = self._chosen[value] = self._choose(node)

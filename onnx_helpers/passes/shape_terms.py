@@ -167,11 +167,8 @@ class Catalogue:
             operands = [self._operand(each, is_scalar) for each in (left, right)]
             if not any(each is None for each in operands):
                 yield self._term(operator, *operands)
-                if (
-                    not is_scalar
-                    and isinstance(right, int)
-                    and (scalar := cheapest(self._known.get(((left,), True), ())))
-                ):
+                scalar = cheapest(self._known.get(((left,), True), ()))
+                if scalar and not is_scalar and isinstance(right, int):
                     yield self._term(operator, scalar, operands[1])  # the constant brings the axis
 
     def _operand(self, dim: Dim, is_scalar: bool) -> Any:

@@ -93,6 +93,14 @@ def _count(scope: Scope) -> int:
     return sum(node.op != "Constant" for each in scope.walk() for node in each.unsorted_nodes)
 
 
+def _forget_unknowns(scope: Scope) -> bool:
+    """What was unknown in the graph as it was may be known in the graph as it is, and a second run would see that."""
+    outputs = (node.output for each in scope.walk() for node in each.unsorted_nodes)
+    unresolved = [value for value in outputs if not value.fact.is_resolved]
+    scope.editor.inference.forget(unresolved)
+    return bool(unresolved)
+
+
 class _Simplifier:
     def __init__(self, scope: Scope, skip: Collection[str], budget: float | None) -> None:
         self._scope = scope
@@ -124,7 +132,10 @@ class _Simplifier:
         self._do(("remove_dead", partial(remove_dead, self._scope)))
         self._settle(self._tidying)
         self._rewrite(FUSIONS)  # before algebra takes their patterns apart
-        self._settle([("", partial(self._rewrite, [*FUSIONS, *RULES])), *self._tidying, *self._passes])
+        steps = [("", partial(self._rewrite, [*FUSIONS, *RULES])), *self._tidying, *self._passes]
+        self._settle(steps)
+        while _forget_unknowns(self._scope) and self._settle(steps):
+            pass
         self._do(("remove_dead", partial(remove_dead, self._scope)))
         if "fold_constants" not in self._skip:
             lift_constants(self._scope)
@@ -146,13 +157,13 @@ class _Simplifier:
             self._fired[name] += changes
         return changes
 
-    def _settle(self, steps: list[Step]) -> None:
-        """Go round the steps until each has run since the last change."""
+    def _settle(self, steps: list[Step]) -> bool:
+        """Go round the steps until each has run since the last change. Says whether there was one."""
         quiet = 0
         for turn in range(len(steps) * (self._before + 1) * MAX_REWRITES_PER_NODE):
             quiet = 0 if self._do(steps[turn % len(steps)]) else quiet + 1
             if quiet == len(steps):
-                return
+                return turn >= quiet
         busiest = " and ".join(repr(name) for name, _ in self._fired.most_common(2))
         raise UnsupportedError(f"simplifying does not end, as {busiest} keep firing; name one of them in skip")
 

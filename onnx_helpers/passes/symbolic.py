@@ -81,9 +81,8 @@ def _from_the_end(bound: Dim, length: Dim, end: int) -> Dim:
 def constant_resize_scales(node: Node, x: Value, sizes: Value) -> Any:
     """Computed sizes that are whole multiples of the input's become scales."""
     wanted, shape = _computed(sizes), shape_of(x)
-    need(
-        node.param("axes") is None and node.param("keep_aspect_ratio_policy", "stretch") == "stretch", "it has options"
-    )
+    need(node.param("axes") is None, "it lists its axes")
+    need(node.param("keep_aspect_ratio_policy", "stretch") == "stretch", "it keeps the aspect ratio")
     need(node.param("coordinate_transformation_mode") != "tf_crop_and_resize", "it crops")
     scales = [exact_quotient(size, dim) for size, dim in zip(wanted, shape, strict=True)]
     need(all(isinstance(scale, int) and scale > 0 for scale in scales), "the sizes are not whole multiples")
