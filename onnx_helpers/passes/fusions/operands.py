@@ -1,0 +1,60 @@
+"""Reading the operands around a match, and sizes for the nodes that replace it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...core.tensors import is_float
+from ...index.expression import op
+from ...index.node import Node, Value
+from ...shapes.dims import Dim, broadcast, declared
+
+
+def scalar(value: Value | None) -> float | None:
+    """The number in a constant of one element."""
+    if value is None or not value.is_const or value.shape is None or any(size != 1 for size in value.shape):
+        return None
+    array = value.const
+    return None if array is None or array.dtype.kind in "OUSc" else float(array.reshape(()))
+
+
+def scaling(node: Node) -> tuple[Value, float] | None:
+    """The tensor and the factor of a Mul or Div of floats by a positive number."""
+    if node.op not in ("Mul", "Div") or not is_float(node.output.dtype):
+        return None
+    left, right = node.reads
+    for x, by in ((left, right), (right, left))[: 2 if node.op == "Mul" else 1]:
+        if (factor := scalar(by)) is not None and 0 < factor < math.inf:
+            return x, factor if node.op == "Mul" else 1 / factor
+    return None
+
+
+def spreads_to(small: Sequence[Dim] | None, shape: Sequence[Dim]) -> bool:
+    """Whether broadcasting the two is sure to give `shape`."""
+    if small is None or len(small) > len(shape):
+        return False
+    return all(
+        size in (1, dim) or broadcast(size, dim) == dim for size, dim in zip(small[::-1], shape[::-1], strict=False)
+    )
+
+
+def shown(shape: Sequence[Dim] | None) -> str:
+    """A shape for a message."""
+    return "unknown" if shape is None else f"[{', '.join(str(declared(size) or '?') for size in shape)}]"
+
+
+def sizes_vector(sizes: Sequence[Dim], *holders: Value) -> Any:
+    """`sizes` as a tensor. A dynamic one is read from an input if it can be, so that all layers share it."""
+    if all(isinstance(size, int) for size in sizes):
+        return np.array(sizes, np.int64)
+    sources = [(value, value.shape or ()) for value in (*holders[0].scope.inputs, *holders)]
+    parts: list[Any] = []
+    for size in sizes:
+        if isinstance(size, int):
+            parts.append(np.array([size], np.int64))
+        else:
+            value, axis = next((value, shape.index(size)) for value, shape in sources if size in shape)
+            parts.append(op.Shape(value, start=axis, end=axis + 1))
+    return op.Concat(*parts, axis=0)
