@@ -1,0 +1,81 @@
+"""From the chosen attempt to the result: cutting out the three models, and saying what became of everything."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...graph.access import editing, indexed
+from ...graph.graph import Graph
+from ...index.interface import remove_input, reorder
+from ...index.node import Node
+from ...index.scope import Scope
+from ...surgery.split import partition
+from ..audit import audit_scope
+from ..faults import judged
+from ..profile import Target
+from .attempt import Attempt
+from .result import Group, Lowered, Stages
+
+_HOST_REASONS = {"pre": "it prepares the device's inputs", "post": "it works on the device's outputs"}
+_ROUTINE = ("rank", "keeps_batch")
+
+
+class Before(NamedTuple):
+    """The original, in figures."""
+
+    findings: int
+    segments: int
+    operators: Counter[str]
+
+    @staticmethod
+    def of(scope: Scope, target: Target) -> "Before":
+        report = audit_scope(scope, target)
+        return Before(len(report.findings), len(report.segments), _operators(scope))
+
+
+def _operators(scope: Scope) -> Counter[str]:
+    return Counter(node.op for node in scope.nodes if node.op != "Constant")
+
+
+def concluded(attempt: Attempt, before: Before, target: Target, notes: list[str]) -> Lowered:
+    """The result, not yet checked."""
+    stages = _stages(attempt)
+    device = indexed(stages.model)
+    after = _operators(device)
+    counts = {op: (before.operators[op], after[op]) for op in sorted(before.operators | after)}
+    return Lowered(
+        findings_before=before.findings,
+        segments_before=before.segments,
+        audit=audit_scope(device, target),
+        inputs={value.name: value.fact.declared_shape() for value in device.inputs},
+        outputs={value.name: value.fact.declared_shape() for value in device.outputs},
+        operators={op: pair for op, pair in counts.items() if pair[0] != pair[1]},
+        fired=dict(attempt.fired.most_common()),
+        left=list(_groups(attempt, target)),
+        notes=notes,
+        _stages=stages,
+    )
+
+
+def _stages(attempt: Attempt) -> Stages:
+    pre, model, post = partition(attempt.scope, [attempt.host.pre, attempt.device, attempt.host.post])
+    with editing(model) as scope:
+        reorder(scope, outputs=[value for head in attempt.heads if (value := scope.get(head.name))])
+        for value in [value for value in scope.inputs if not value.is_used]:
+            remove_input(scope, value)
+    return Stages(_if_any(pre), model, _if_any(post))
+
+
+def _if_any(stage: Graph) -> Graph | None:
+    return stage if stage.outputs else None
+
+
+def _groups(attempt: Attempt, target: Target) -> Iterator[Group]:
+    members = {"pre": attempt.host.pre, "model": set(attempt.refused), "post": attempt.host.post}
+    for where, chosen in members.items():
+        groups: dict[tuple[str, str], list[Node]] = {}
+        for node in filter(chosen.__contains__, attempt.scope.nodes):
+            causes = [fault.cause for fault in judged(node, target) if where == "model" or fault.key not in _ROUTINE]
+            reason = attempt.reasons.get(node) or (causes[0] if causes else _HOST_REASONS[where])
+            groups.setdefault((node.op, reason), []).append(node)
+        yield from (Group(where, op, len(nodes), nodes[0].name, reason) for (op, reason), nodes in groups.items())

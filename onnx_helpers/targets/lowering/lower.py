@@ -1,0 +1,99 @@
+"""`oh.lower`: one call takes a model onto an accelerator."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from ...core.errors import RunError, UsageError
+from ...graph.access import Source, copied, editing
+from ...graph.graph import Graph
+from ...graph.state import collector_paused
+from ...index.scope import Scope
+from ...patterns.rule import Rule
+from ...pipeline.compare import compare
+from .. import catalog
+from ..profile import Target, layout
+from .account import Before, concluded
+from .attempt import Attempt, Job
+from .prepare import InputShapes, fix_inputs, tidy
+from .replacements.catalog import APPROXIMATIONS
+from .result import Lowered
+
+
+def lower(
+    model: Source,
+    target: catalog.TargetSpec = "mla",
+    input_shapes: InputShapes | None = None,
+    heads: Literal["raw", "decoded"] | None = "raw",
+    *,
+    rules: Rule | Iterable[Rule] = (),
+    approximate: bool = False,
+    check: bool = True,
+) -> Lowered:
+    """Rewrite a model for a target, as `.model` for the device and `.pre` and `.post` for the host. It is left alone.
+
+    `input_shapes` fixes dynamic inputs. A detector's heads come out per level, 'raw' or 'decoded'; None looks for
+    none. `rules` are tried first on the nodes that the target refuses. `approximate` allows replacements that are
+    not exact. With `check` the result is compared with the original, and a difference raises `RunError`.
+
+    >>> lowered = oh.lower(oh.sample_model(), "mla")
+    >>> bool(oh.audit(lowered.model, "mla")), bool(oh.compare(oh.sample_model(), lowered))
+    (True, True)
+    """
+    if heads not in ("raw", "decoded", None):
+        raise UsageError(f"heads is 'raw', 'decoded' or None, not {heads!r:.40}")
+    own = list(rules) if isinstance(rules, Iterable) else [rules]
+    if strays := [each for each in own if not isinstance(each, Rule)]:
+        raise UsageError(f"rules takes what @oh.rule makes, not {strays[0]!r:.60}")
+    job = Job(catalog.target(target), heads, own, APPROXIMATIONS if approximate else ())
+    with collector_paused():
+        result = _lowered(model, job, input_shapes)
+    if check:
+        _check(model, result, is_exact=not any(rule.name in result.fired for rule in job.approximations))
+    return result
+
+
+def _lowered(model: Source, job: Job, input_shapes: InputShapes | None) -> Lowered:
+    prepared = copied(model)
+    with editing(prepared) as scope:
+        frozen = fix_inputs(scope, input_shapes)
+        before = Before.of(scope, job.target)
+        tidy(scope)
+        batches = _batches(scope, job.target)
+    notes = [f"{len(frozen)} inputs with defaults, such as {frozen[0]!r}, are constants now"] if frozen else []
+    attempts = list(_attempts(prepared, job, batches))
+    best = min(attempts, key=lambda each: (len(each.refused) > before.findings, each.shortfall))
+    return concluded(best, before, job.target, notes)
+
+
+def _batches(scope: Scope, target: Target) -> list[int | None]:
+    """The model's own batch; then 1, for a model that mixes its samples; and None, which changes no layout."""
+    firsts = (value.shape[0] for value in scope.inputs if value.shape and len(value.shape) > 1)
+    batches = dict.fromkeys([next((dim for dim in firsts if isinstance(dim, int) and dim), 1), 1])
+    return [*batches, None] if layout(target).rank else [None, *batches]
+
+
+def _attempts(prepared: Graph, job: Job, batches: list[int | None]) -> Iterator[Attempt]:
+    for batch in batches:
+        with editing(copied(prepared)) as scope:
+            attempt = Attempt(scope, job, batch)
+        yield attempt
+        if not any(attempt.shortfall):
+            return
+
+
+def _check(model: Source, result: Lowered, *, is_exact: bool) -> None:
+    try:
+        result.comparison = comparison = compare(model, result)
+    except RunError as error:
+        if str(error).startswith("the second model"):
+            raise RunError(f"lowering went wrong, which is a fault in onnx_helpers: {error}") from error
+        result.notes.append(f"Not checked, as {error}")
+        return
+    problems = {name: each.problem for name, each in comparison.outputs.items() if not each.agrees}
+    wrong = {name: problem for name, problem in problems.items() if "proves nothing" not in str(problem)}
+    if wrong and is_exact:
+        name, problem = next(iter(wrong.items()))
+        raise RunError(
+            f"the lowered model differs from the original in {name!r}: {problem}. If no rule of yours is at fault, "
+            "pass check=False and see oh.compare(model, result, feeds) on real inputs"
+        )

@@ -1,0 +1,60 @@
+"""What comes before lowering: static shapes, folded constants, and no node that does nothing."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from ...core.errors import UsageError
+from ...graph.shapes import fix_input_shapes, refresh_declarations
+from ...index.interface import remove_input
+from ...index.node import Value
+from ...index.scope import Scope
+from ...passes.catalog import rules
+from ...passes.opsets.convert import convert_opset
+from ...passes.rules import casts, linear, noops
+from ...passes.rules.stock import PASSES
+from ...passes.simplify import simplify_scope
+from ...patterns.rule import Rule
+
+InputShapes = Mapping[str, Sequence[int]]
+
+_OLDEST_OPSET = 13  # in which Softmax has one axis, and Einsum exists
+
+
+def fix_inputs(scope: Scope, shapes: InputShapes | None) -> list[str]:
+    """Give every input a static shape. Those with a default become constants, and their names are returned."""
+    if not isinstance(shapes, Mapping | None):
+        raise UsageError(f"input_shapes is a dict from input names to shapes, not {shapes!r:.60}")
+    fix_input_shapes(scope, shapes or {})
+    defaults = [value for value in scope.inputs if value.initializer is not None and value.name not in (shapes or {})]
+    for value in defaults:
+        remove_input(scope, value)
+    if dynamic := [value for value in scope.inputs if value.dtype is not None and not _is_static(value)]:
+        names = ", ".join(repr(value.name) for value in dynamic)
+        example = {**(shapes or {}), **{value.name: _template(value) for value in dynamic}}
+        listed = ", ".join(f"{name!r}: [{', '.join(map(str, shape))}]" for name, shape in example.items())
+        raise UsageError(
+            f"a device needs static shapes, and the shape of {names} is dynamic; "
+            f"pass input_shapes={{{listed}}} with a number for each dimension"
+        )
+    return [value.name for value in defaults]
+
+
+def _is_static(value: Value) -> bool:
+    return value.shape is not None and all(isinstance(dim, int) for dim in value.shape)
+
+
+def _template(value: Value) -> Sequence[object]:
+    shape = value.fact.declared_shape()
+    return ["..."] if shape is None else ["?" if dim is None else dim for dim in shape]
+
+
+def tidy(scope: Scope) -> None:
+    """Simplify with only those rules that cannot add a finding: fusing is what a compiler does for itself."""
+    kept = {each for family in (noops, casts) for each in vars(family).values() if isinstance(each, Rule)}
+    kept.add(linear.fold_batch_norm)
+    skipped = [*(rule.name for rule in rules if rule not in kept), *(each.__name__ for each in PASSES)]
+    simplify_scope(scope, skip=skipped, budget=math.inf)
+    if scope.editor.opset < _OLDEST_OPSET:
+        convert_opset(scope, _OLDEST_OPSET)
+        simplify_scope(scope, skip=skipped, budget=math.inf)
+    refresh_declarations(scope)

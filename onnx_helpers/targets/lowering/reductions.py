@@ -1,0 +1,137 @@
+"""Operators that look along whole axes: reductions, Softmax and the norms."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...index.expression import Operand, op
+from ...index.node import Node, Value
+from ...patterns.rule import need
+from .layout import C, Digits, H, Layout, W, axes_of, extent, merged, whole
+from .views import Handler, Held, Site, axis_of, clear_of_batch, ranked, setting, static_shape
+
+_LINEAR = ("ReduceMean", "ReduceSum")
+
+
+def reduced_axes(node: Node) -> list[int]:
+    """The axes that a reduction works along, counted from the right."""
+    everything = () if node.param("noop_with_empty_axes") else axes_of(static_shape(node.input(0)))
+    return [axis_of(node, axis) for axis in setting(node, "axes") or everything]
+
+
+def _reduce(node: Node, site: Site) -> Held:
+    """First over space and then over channels, which is the same for all the operators that come here."""
+    x, axes = site[node.input(0)], reduced_axes(node)
+    shape = tuple(1 if axis in axes else x.shape[axis] for axis in axes_of(x.shape))
+
+    def reduced(group: Digits) -> Digits:
+        return tuple(digit for digit in group if digit.axis in axes)
+
+    def fits(layout: Layout) -> bool:
+        grouped = [layout.c[len(layout.c) - len(reduced(layout.c)) :]] if node.op in _LINEAR else [layout.c]
+        return all(reduced(group) == group for group in (*grouped, layout.h, layout.w) if reduced(group))
+
+    def forms(layout: Layout) -> Iterator[tuple[Operand, Layout]]:
+        real, flat = x.real(layout), layout.without(axes).put(C, layout.c)
+        if space := [axis for axis in (H, W) if reduced(layout[axis])]:
+            if not reduced(layout.c):
+                yield from ((form, flat) for form in _over_space(node, real, layout, space))
+                return
+            real = (
+                site.first_accepted(((form, flat) for form in _over_space(node, real, layout, space)), ()).views[0].real
+            )
+        yield from (
+            (form, layout.without(axes)) for form in _over_channels(node, real, flat, extent(reduced(layout.c)))
+        )
+
+    given = clear_of_batch(x, axes)
+    gathered = [layout.isolating(merged(layout.along(axes)), real) for layout in given for real in (C, W, H)]
+    layouts = ranked([*filter(fits, given), *gathered], x.bother)
+    result = site.first_accepted((form for layout in layouts for form in forms(layout)), shape)
+    return result.reshaped(static_shape(node.output))
+
+
+def _over_space(node: Node, real: Value, layout: Layout, axes: list[int]) -> Iterator[Operand]:
+    reduce = getattr(op, node.op)
+    sides = [layout.shape[axis] if axis in axes else 1 for axis in (H, W)]
+    is_global = sides == list(layout.shape[H:])
+    yield reduce(real, axes=[H, W] if is_global else axes, keepdims=1)
+    yield reduce(real, axes=axes, keepdims=1)
+    if node.op in _LINEAR:
+        channels = extent(layout.c)
+        yield op.Conv(real, _summing(node, (channels, 1, *sides)), kernel_shape=sides, group=channels)
+
+
+def _over_channels(node: Node, real: Value, layout: Layout, count: int) -> Iterator[Operand]:
+    groups = extent(layout.c) // count
+    if count == 1:
+        yield real
+    if groups == 1 and node.op not in _LINEAR:
+        yield getattr(op, node.op)(real, axes=[C], keepdims=1)
+    if node.op in _LINEAR:
+        yield op.Conv(real, _summing(node, (groups, count, 1, 1)), kernel_shape=[1, 1], group=groups)
+
+
+def _summing(node: Node, shape: tuple[int, ...]) -> Operand:
+    weight = 1 / np.prod(shape[1:]) if node.op == "ReduceMean" else 1
+    return node.scope.add_const(np.full(shape, weight, node.output.dtype), f"{node.name}_weight")
+
+
+def _softmax(node: Node, site: Site) -> Held:
+    x, axis = site[node.input(0)], axis_of(node, node.param("axis"))
+    reals = (site.demands.softmax_axis or C, C, W, H)
+
+    def forms() -> Iterator[tuple[Operand, Layout]]:
+        for real in dict.fromkeys(reals):
+            options = (each.isolating(merged(each.along([axis])), real) for each in clear_of_batch(x, [axis]))
+            layout = ranked(options, x.cost)[0]
+            yield node.rebuilt(x.real(layout), axis=real), layout
+
+    return site.first_accepted(forms(), x.shape)
+
+
+def _layer_norm(node: Node, site: Site) -> Held:
+    """For a target that normalises along the width; for the others it has been spelled out."""
+    x, axes = site[node.input(0)], range(axis_of(node, node.param("axis")), 0)
+    given = [value for value in node.inputs[1:] if value]
+    need(not any(node.outputs[1:]), "its mean or deviation is an output too")
+    need(
+        all(each.is_const and len(static_shape(each)) <= len(axes) for each in given), "its scale is not a constant row"
+    )
+    row = whole(x.shape, *axes)
+    layout = ranked((each.isolating(row, W) for each in clear_of_batch(x, axes)), x.cost)[0]
+    return site.hold(
+        node.rebuilt(x.real(layout), *(site.constant(each, row) for each in given), axis=-1), layout, x.shape
+    )
+
+
+def _instance_norm(node: Node, site: Site) -> Held:
+    """The positions may lie in any order, so a group norm's two Reshapes are all that moves."""
+    x, (batch, channel, *space) = site[node.input(0)], axes_of(static_shape(node.input(0)))
+    given = [value for value in node.inputs[1:] if value and value.is_const]
+    need(len(given) == 2, "its scale or bias is computed at run time")
+
+    def spread(layout: Layout) -> Layout:
+        upper = layout.put(W, ()).along(space)
+        return Layout.of(
+            [
+                layout.n,
+                layout.along([batch]) + whole(x.shape, channel),
+                upper,
+                layout.put(C, ()).put(H, ()).along(space),
+            ]
+        )
+
+    layout = ranked(map(spread, clear_of_batch(x, [channel, *space])), x.cost)[0]
+    copies = extent(layout.along([batch]))
+    vectors = [np.tile(np.asarray(value.const), copies) if copies > 1 else value for value in given]
+    return site.hold(node.rebuilt(x.real(layout), *vectors), layout, x.shape)
+
+
+REDUCTIONS: dict[str, Handler] = {
+    **dict.fromkeys((*_LINEAR, "ReduceMax", "ReduceMin", "ReduceProd"), _reduce),
+    "Softmax": _softmax,
+    "LogSoftmax": _softmax,
+    "LayerNormalization": _layer_norm,
+    "InstanceNormalization": _instance_norm,
+}
