@@ -48,7 +48,7 @@ class Comparison(Report):
 
     @cached_property
     def first_divergence(self) -> "Divergence | None":
-        """The first node whose inputs agree and whose output does not. None if the models agree, or no node is at fault.
+        """The first node whose inputs agree and whose output does not. None if the models agree or no node is at fault.
 
         It is worked out when first read, by running both models a few nodes at a time on the feeds that failed.
 
@@ -80,6 +80,8 @@ class Comparison(Report):
     def _headline(self) -> str:
         runs = counted(self.runs, "set of feeds", "sets of feeds")
         metric = "" if self.metric is None else f"; the metric's mean is {self.metric:.6g}"
+        if self.agrees and any(each.noisy for each in self.outputs.values()):
+            return f"The models agree on {runs}, as far as the first one's rounding noise lets it be seen{metric}"
         if self.agrees:
             return f"The models {'are bit-equal' if self.bit_equal else 'agree'} on {runs}{metric}"
         if all(each.agrees or "proves nothing" in str(each.problem) for each in self.outputs.values()):

@@ -11,7 +11,7 @@ _MASK_EXPONENT = 14  # from 8192 up: exporters mask with -1e4, -1e9 or the type'
 _MASK_GAP = 5  # powers of two between a mask and the values beside it
 _SIGMOID_STEP = 2.0**-25
 _NOISE_FACTOR = 4
-_NOISE_LIMIT = 0.2  # of the mean error: a model that is noisier than this vouches for nothing
+_NOISE_LIMIT = 0.2  # a mean error above this is never put down to noise
 
 
 def default_tolerance(dtype: DType) -> float:
@@ -74,4 +74,4 @@ def within_noise(errors: Array, noise: Array, tolerance: float) -> bool:
     """Whether errors of every size are no more common than they are in a few times the noise."""
     large = np.sort(errors[errors > tolerance])
     allowed = np.sort(noise, axis=None)[noise.size - large.size :]
-    return could_be_noise(noise) and bool((large <= tolerance + _NOISE_FACTOR * allowed).all())
+    return could_be_noise(noise / _NOISE_FACTOR) and bool((large <= tolerance + _NOISE_FACTOR * allowed).all())

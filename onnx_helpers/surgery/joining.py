@@ -114,11 +114,7 @@ class Joiner:
         ours, node = self._constants.get(name), self._producers.get(name)
         if node and op_name(node) == "Constant":
             ours = next((attribute.t for attribute in node.attribute if attribute.name == "value"), None)
-        if ours is None or theirs is None or (ours.data_type, ours.dims) != (theirs.data_type, theirs.dims):
-            return False
-        if ours.data_type == TensorProto.STRING:
-            return ours.string_data == theirs.string_data
-        return self.stored.weights.read(ours).tobytes() == part.weights.read(theirs).tobytes()
+        return ours is not None and theirs is not None and self.stored.weights.same(ours, theirs, part.weights)
 
     def _settle_functions(self, part: ModelProto) -> None:
         ours = {(each.domain, each.name, each.overload): each for each in self.stored.proto.functions}

@@ -32,7 +32,7 @@ def merge(parts: Iterable[Source]) -> Model:
     """
     if isinstance(parts, str) or not isinstance(parts, Iterable) or not (sources := list(parts)):
         raise UsageError("merge takes a list of models, such as oh.merge([first, second])")
-    graphs = _in_order([copied(source) for source in sources])
+    graphs = in_order([copied(source) for source in sources])
     joiner = joiner_for(graphs)
     offered: dict[str, list[str]] = {}  # the present names of the outputs that had this name
     read: set[str] = set()
@@ -72,7 +72,7 @@ class _Merger(Joiner):
             arrange(field, [by_name[name] for name in names if name in by_name])
 
 
-def _in_order(graphs: list[Graph]) -> list[Graph]:
+def in_order(graphs: list[Graph]) -> list[Graph]:
     """Each part after those that it reads from. Where two read from each other, the order given decides."""
     makes = {graph: set(graph.outputs) - set(graph.inputs) for graph in graphs}
     takes = {graph: set(graph.inputs) for graph in graphs}

@@ -24,12 +24,14 @@ _DYNAMIC_SIZE = 32
 _BYTES_PER_TENSOR = 1024  # what one more tensor in the interface counts as
 
 
-def partition(source: Source | Scope, groups: Iterable[Iterable[Node | int]]) -> list[Graph]:
+def partition(
+    source: Source | Scope, groups: Iterable[Iterable[Node | int]], *, copy_computed: bool = True
+) -> list[Graph]:
     """One model for each group of nodes, or of positions in the main graph. A group may read only earlier ones.
 
-    A part takes by name what it needs from the inputs or from any earlier part. Constants, and the nodes that
-    compute them, are copied to each part that reads them, and need be in no group. Dead nodes are dropped,
-    so a group that computes nothing gives a model with no outputs.
+    A part takes by name what it needs from the inputs or from any earlier part. Constants are copied to each part
+    that reads them and need be in no group; with `copy_computed`, so are the nodes that compute constants.
+    Dead nodes are dropped, so a group that computes nothing gives a model with no outputs.
     """
     members = [list(group) for group in groups]
     known = next((each.scope for group in members for each in group if isinstance(each, Node)), None)
@@ -39,7 +41,7 @@ def partition(source: Source | Scope, groups: Iterable[Iterable[Node | int]]) ->
         for index, group in enumerate(members)
         for each in group
     }
-    varying = working_nodes(scope)
+    varying = working_nodes(scope, with_computed=not copy_computed)
     if stray := [node.name for node in varying if node not in place]:
         raise UsageError(f"node {stray[0]!r} is in no part")
     place = {node: place[node] for node in varying}
@@ -53,12 +55,12 @@ def partition(source: Source | Scope, groups: Iterable[Iterable[Node | int]]) ->
     return parts
 
 
-def working_nodes(scope: Scope) -> list[Node]:
-    """The nodes that the outputs need, in order, without those that only compute constants."""
+def working_nodes(scope: Scope, with_computed: bool = False) -> list[Node]:
+    """The nodes that the outputs need, in order; by default without those that only compute constants."""
     needed, varying = upstream(scope.outputs), dict[Node, None]()
     for node in scope.nodes:
         depends = any(value.is_input or value.producer in varying for value in node.reads)
-        if node in needed and (depends or not node.is_deterministic):
+        if node in needed and (depends or not node.is_deterministic or (with_computed and node.op != "Constant")):
             varying[node] = None
     return list(varying)
 
