@@ -13,7 +13,6 @@ from ..graph.access import Model, Source, copied, editing, indexed, stored
 from ..graph.lookups import listed
 from ..index.replace import replace
 from ..runtime.session import Feeds, Session
-from ..surgery.interface import const_to_input
 from .gradients import add_gradients
 from .samples import float_outputs, samples
 
@@ -86,7 +85,7 @@ class _Objective:
             raise not_found("output of the reference", missing[0], teacher.outputs)
         self._targets = [teacher.run(feed) for feed in feeds]
         for name in weights:
-            const_to_input(graph, name)
+            graph.add_input(name)
         self._forward = Session(stored(graph), self._outputs)
         with editing(graph) as scope:
             add_gradients(scope, self._outputs, weights)

@@ -143,7 +143,7 @@ class Scope:
         self._link_outputs(node)
         self._link_inputs(node)
         self.editor.names.claim(node)
-        self.editor.inference.forget(value for value in node.outputs if value and value.readers)
+        self.editor.inference.forget(filter(None, node.outputs))
         self.sort()
         return node
 

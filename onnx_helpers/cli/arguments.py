@@ -1,0 +1,82 @@
+"""The command line's grammar. Nothing here imports onnx, so `--help` is quick."""
+
+from argparse import ArgumentParser
+from typing import Any
+
+_EXITS = "exit status: 0 when it holds, 1 when the models differ or findings remain, 2 on bad usage or input"
+
+_OPTIONS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
+    "shapes": (
+        ("--shapes", "--shape", "--input-shapes", "--input-shape"),
+        {"metavar": "NAME:DIMS", "help": "fix input shapes: x:1,3,224,224 or x:1x3x224x224 or x:[1,3,224,224]"},
+    ),
+    "feeds": (("--feeds",), {"metavar": "PATH", "help": ".npz or .npy files, NAME=FILE.npy, or a folder of them"}),
+    "keep": (("--keep",), {"metavar": "TENSOR", "help": "tensors that must survive"}),
+    "skip": (("--skip",), {"metavar": "RULE", "help": "rules to leave out"}),
+    "around": (("--around",), {"metavar": "NAME", "help": "draw only around these nodes, tensors or globs"}),
+    "inputs": (("--inputs",), {"metavar": "TENSOR", "help": "where the part begins (default: the model's inputs)"}),
+    "outputs": (("--outputs",), {"metavar": "TENSOR", "help": "where the part ends (default: the model's outputs)"}),
+}
+_TARGET = "mla, mla-int8, mla-level3, dla, tidl, a TOML profile, or an SDK's supported_operators.json"
+
+
+def parser() -> ArgumentParser:
+    """The parser of `onnx-helpers`."""
+    top = ArgumentParser("onnx-helpers", description="ONNX graph surgery.", epilog=_EXITS, allow_abbrev=False)
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str, files: str, lists: str = "") -> ArgumentParser:
+        sub = commands.add_parser(name, help=purpose, description=purpose, epilog=_EXITS, allow_abbrev=False)
+        for file in files.split():
+            sub.add_argument(
+                {"IN": "model", "PART": "parts"}.get(file, file.lower()),
+                metavar=file,
+                nargs="+" if file == "PART" else None,
+            )  # type: ignore[arg-type]
+        for flags, settings in (_OPTIONS[key] for key in lists.split()):
+            sub.add_argument(*flags, action="extend", nargs="+", default=[], **settings)
+        sub.add_argument("--json", action="store_true", help="print one versioned JSON document")
+        if files:
+            sub.add_argument("--html", metavar="FILE", help="also write a self-contained report with pictures")
+        return sub
+
+    command("inspect", "summarise a model", "MODEL", "around")
+    command("validate", "report every problem in a model", "MODEL")
+
+    simplify = command("simplify", "fold, fuse and clean up a model", "IN OUT", "shapes keep skip feeds")
+    simplify.add_argument("--opset", type=int, help="raise the opset, and fuse what it has operators for")
+    simplify.add_argument("--check", action="store_true", help="write only if the results agree; --feeds implies it")
+
+    audit = command("audit", "predict what an accelerator refuses", "MODEL", "shapes")
+    audit.add_argument("--target", default="mla", help=f"{_TARGET} (default: mla)")
+
+    lower = command("lower", "rewrite a model for an accelerator, and check it", "IN OUT", "shapes feeds")
+    lower.add_argument("--target", default="mla", help=f"{_TARGET} (default: mla)")
+    lower.add_argument("--heads", choices=("raw", "decoded"), default="raw", help="a detector's outputs (default: raw)")
+    lower.add_argument("--approximate", action="store_true", help="allow replacements that are not exact")
+    lower.add_argument("--no-check", action="store_true", help="do not run the result against the original")
+
+    compare = command("compare", "run two models and compare their outputs", "A B", "feeds")
+    compare.add_argument("--then", action="extend", nargs="+", default=[], metavar="MODEL", help="run these after B")
+    closeness = compare.add_mutually_exclusive_group()
+    closeness.add_argument("--exact", action="store_true", help="demand equal bits")
+    closeness.add_argument("--tolerance", type=float, help="the error allowed, as a share of each output's scale")
+
+    command("diff", "list what was added, removed and changed", "A B")
+    command("extract", "cut out the part between tensors", "IN OUT", "inputs outputs")
+
+    split = command("split", "cut a model into OUT_0.onnx, OUT_1.onnx and so on", "IN OUT")
+    where = split.add_mutually_exclusive_group(required=True)
+    where.add_argument("--at", action="extend", nargs="+", metavar="TENSOR", help="cut after each of these")
+    where.add_argument("--parts", type=int, help="this many parts, balanced by weight")
+    where.add_argument("--target", help="the segments that this target's audit predicts")
+
+    merge = command("merge", "join models by tensor name", "PART")
+    merge.add_argument("-o", "--out", required=True, metavar="OUT", help="the file to write")
+
+    skill = command("install-skill", "copy the model-surgery skill for coding agents into a project", "")
+    skill.add_argument(
+        "folder", nargs="?", default=".agents/skills", help="the project's skills (default: %(default)s)"
+    )
+    skill.add_argument("--force", action="store_true", help="replace a copy that differs")
+    return top

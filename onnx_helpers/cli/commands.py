@@ -1,0 +1,124 @@
+"""What each command does: a few calls into `oh`."""
+
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .. import oh
+from .feeds import read_feeds
+from .shapes import parse_shapes
+
+
+class Result(NamedTuple):
+    """What a command found and wrote. `picture` is called only for an HTML report."""
+
+    ok: bool
+    reports: Sequence[oh.Report] = ()
+    files: Sequence[Any] = ()
+    picture: Callable[[], Any] | None = None
+
+
+def _required(graph: oh.Graph) -> list[str]:
+    defaults = set(graph.initializers)
+    return [name for name in graph.inputs if name not in defaults]
+
+
+def _shapes(args: Namespace, graph: oh.Graph) -> Any:
+    return parse_shapes(args.shapes, _required(graph)) or None
+
+
+def _compared(args: Namespace, a: oh.Graph, b: Any, **options: Any) -> tuple[Any, list[oh.Report]]:
+    """The comparison, and the reports that tell of it."""
+    feeds: Iterator[Any] | None = read_feeds(args.feeds, _required(a)) if args.feeds else None
+    comparison = oh.compare(a, b, feeds, **options)
+    return comparison, [comparison] if comparison.first_divergence is None else [
+        comparison,
+        comparison.first_divergence,
+    ]
+
+
+def inspect(args: Namespace) -> Result:
+    graph = oh.load(args.model)
+    if args.around and not args.html:
+        raise oh.UsageError("--around chooses what is drawn, so it needs --html FILE")
+    return Result(True, [oh.summary(graph)], picture=lambda: oh.show(graph, around=args.around or None))
+
+
+def validate(args: Namespace) -> Result:
+    report = oh.validate(args.model)
+    return Result(bool(report), [report])
+
+
+def simplify(args: Namespace) -> Result:
+    original = oh.load(args.model)
+    graph = original.copy()
+    report = oh.simplify(graph, input_shapes=_shapes(args, graph), opset=args.opset, keep=args.keep, skip=args.skip)
+    agrees, checks = _compared(args, original, graph) if args.check or args.feeds else (True, [])
+    drawn = oh.show(oh.diff(original, graph)) if args.html else None  # before OUT, which may be IN, is written
+    if agrees:
+        oh.save(graph, args.out)
+    return Result(bool(agrees), [report, *checks], [args.out] if agrees else [], lambda: drawn)
+
+
+def audit(args: Namespace) -> Result:
+    graph = oh.load(args.model)
+    if shapes := _shapes(args, graph):
+        oh.set_input_shapes(graph, shapes)
+    report = oh.audit(graph, args.target)
+    return Result(bool(report), [report], picture=lambda: oh.show(report))
+
+
+def lower(args: Namespace) -> Result:
+    graph = oh.load(args.model)
+    options = {"heads": args.heads, "approximate": args.approximate, "check": not (args.no_check or args.feeds)}
+    lowered = oh.lower(graph, args.target, _shapes(args, graph), **options)
+    agrees, checks = _compared(args, graph, lowered) if args.feeds else (True, [])
+    drawn = oh.show(lowered) if args.html else None
+    files = lowered.save(args.out) if agrees or args.approximate else []
+    return Result(bool(agrees) and bool(lowered), [lowered, *checks], files, lambda: drawn)
+
+
+def compare(args: Namespace) -> Result:
+    second = [args.b, *args.then] if args.then else args.b
+    comparison, reports = _compared(args, oh.load(args.a), second, exact=args.exact, tolerance=args.tolerance)
+    return Result(bool(comparison), reports, picture=lambda: oh.show(comparison))
+
+
+def diff(args: Namespace) -> Result:
+    report = oh.diff(args.a, args.b)
+    return Result(not report, [report])  # which draws itself
+
+
+def extract(args: Namespace) -> Result:
+    graph = oh.load(args.model)
+    return _written(oh.extract(graph, args.inputs or None, args.outputs or None), args.out)
+
+
+def split(args: Namespace) -> Result:
+    parts = oh.split(oh.load(args.model), at=args.at, parts=args.parts, target=args.target)
+    files = [f"{args.out.removesuffix('.onnx')}_{number}.onnx" for number in range(len(parts))]
+    summaries = [oh.summary(part) for part in parts]
+    for part, file in zip(parts, files, strict=True):
+        oh.save(part, file)
+    return Result(True, summaries, files)
+
+
+def merge(args: Namespace) -> Result:
+    return _written(oh.merge([oh.load(part) for part in args.parts]), args.out)
+
+
+def _written(model: Any, path: str) -> Result:
+    oh.save(model, path)
+    return Result(True, [oh.summary(path)], [path], lambda: oh.show(path))
+
+
+def install_skill(args: Namespace) -> Result:
+    skill = (resources.files(__package__) / "model-surgery" / "SKILL.md").read_bytes()
+    path = Path(args.folder, "model-surgery", "SKILL.md")
+    if path.exists() and path.read_bytes() != skill and not args.force:
+        raise oh.FileError(f"{str(path)!r} exists and differs; pass --force to replace it")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(skill)
+    return Result(True, files=[path])

@@ -1,0 +1,63 @@
+"""`onnx-helpers`: parse, run, and tell the result."""
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..core.errors import Error
+from ..core.text import one_line, printable
+from .arguments import parser
+
+if TYPE_CHECKING:
+    from .commands import Result
+
+HOLDS, DOES_NOT_HOLD, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and give its exit status."""
+    args = parser().parse_args(argv)
+    try:
+        from . import commands
+
+        result: Result = getattr(commands, args.command.replace("-", "_"))(args)
+        files = [*map(str, result.files), *_write_html(args, result)]
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except Exception as error:  # even a fault of ours must not exit with 1, which says that models differ
+        known = isinstance(error, Error | OSError)
+        message = printable(str(error) if known else f"unexpected {type(error).__name__}: {error}")
+        sys.stderr.write(f"onnx-helpers {args.command}: {message}\n")
+        if args.json:
+            _print_json(args, ok=False, error={"type": type(error).__name__, "message": message})
+        return BAD_INPUT
+    if args.json:
+        _print_json(args, ok=result.ok, reports=[report.to_dict() for report in result.reports], files=files)
+    else:
+        written = "\n".join(f"wrote {one_line(file)}" for file in files)
+        _print("\n\n".join(filter(None, [*map(str, result.reports), written])))
+    return HOLDS if result.ok else DOES_NOT_HOLD
+
+
+def _write_html(args: Namespace, result: "Result") -> list[str]:
+    if not getattr(args, "html", None):
+        return []
+    from ..view.picture import page, write_text
+
+    parts = [*result.reports, *([result.picture()] if result.picture else [])]
+    subjects = [getattr(args, name) for name in ("model", "a", "b") if hasattr(args, name)]
+    write_text(args.html, page(" ".join([args.command, *subjects]), "".join(part._repr_html_() for part in parts)))
+    return [args.html]
+
+
+def _print_json(args: Namespace, **content: Any) -> None:
+    from ..core.report import FORMAT_VERSION
+
+    _print(json.dumps({"format_version": FORMAT_VERSION, "command": args.command, **content}, indent=1))
+
+
+def _print(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding) + "\n")
