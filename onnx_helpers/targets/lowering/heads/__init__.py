@@ -1,0 +1,1 @@
+"""Finding the heads of a detector, and cutting the graph there."""

@@ -1,0 +1,41 @@
+"""Proving where elements go, by sending their numbers through the operators that only move them."""
+
+import math
+
+import numpy as np
+
+from ....core.schemas import RESHAPES
+from ....core.tensors import Array
+from ....index.node import Node, Value
+
+MOVES = RESHAPES | {"Transpose", "Identity"}
+
+
+def static(value: Value | None) -> tuple[int, ...]:
+    """A tensor's shape if it is static and not empty, and otherwise ()."""
+    shape = (value.shape if value else None) or ()
+    dims = tuple(dim for dim in shape if isinstance(dim, int) and dim > 0)
+    return dims if len(dims) == len(shape) else ()
+
+
+def numbered(value: Value) -> Array:
+    """An array of a tensor's shape in which each element holds its own place."""
+    return np.arange(math.prod(static(value))).reshape(static(value))
+
+
+def moved(places: Array, node: Node) -> Array:
+    """`places` after one of `MOVES` whose result is static."""
+    return places.transpose(node.param("perm")) if node.op == "Transpose" else places.reshape(static(node.output))
+
+
+def only_reader(value: Value) -> Node | None:
+    """The one node that needs a tensor, if its result is static."""
+    if len(value.readers) != 1 or value.is_kept:
+        return None
+    (reader,) = value.readers
+    return reader if reader.scope is value.scope and static(reader.output) else None
+
+
+def channels_first(places: Array, cell_axis: int) -> Array:
+    """A 3-D array as [batch, channel, cell]."""
+    return places.swapaxes(cell_axis, 2)
