@@ -6,6 +6,8 @@ from functools import partial
 
 from ..core.errors import UnsupportedError, not_found
 from ..core.limits import MAX_REWRITES_PER_NODE
+from ..core.text import counted
+from ..core.walk import label
 from ..graph.access import Model, editing
 from ..index.cleanup import remove_dead
 from ..index.node import Value
@@ -22,10 +24,14 @@ from .fusions.stock import FUSIONS
 from .rules.stock import PASSES, RULES
 from .sequences import unpack_sequences
 from .shape_arithmetic import rebuild_shape_arithmetic
-from .simplify_report import SimplifyReport, near_misses
+from .simplify_report import NearMiss, SimplifyReport, near_misses
 from .symbolic import SYMBOLIC
 
 Step = tuple[str, Callable[[], int]]
+
+_ALL_RULES = (*FUSIONS, *RULES)
+# Algebra would take the fusions' patterns apart, whereas a node that does nothing only hides them.
+_BEFORE_ALGEBRA = (*FUSIONS, *(rule for rule in RULES if rule.name.startswith("remove_")))
 
 
 def simplify(
@@ -54,10 +60,7 @@ def simplify(
 
             fix_input_shapes(scope, input_shapes)
         if opset is not None:
-            from .opsets.convert import convert_opset
-
-            simplifier.inline_functions()
-            convert_opset(scope, opset)
+            simplifier.set_opset(opset)
         report = simplifier.run()
         for value in pinned:
             value.pinned = False
@@ -107,6 +110,8 @@ class _Simplifier:
         self._skip = set(skip)
         self._before = _count(scope)
         self._fired: Counter[str] = Counter()
+        self._most_changes = 0
+        self._misses: list[NearMiss] = []
         self._refused: list[Refusal] = []
         self._folder = Folder(scope, budget, keep_names=False)
         merger = Merger(scope)
@@ -128,23 +133,41 @@ class _Simplifier:
         return [(each.__name__, partial(each, self._scope)) for each in passes]
 
     def run(self) -> SimplifyReport:
-        self.inline_functions()
+        self._inline_functions()
+        size = sum(len(each.values) for each in self._scope.walk())
+        self._most_changes = (size + 100) * MAX_REWRITES_PER_NODE
         self._do(("remove_dead", partial(remove_dead, self._scope)))
         self._settle(self._tidying)
-        self._rewrite(FUSIONS)  # before algebra takes their patterns apart
-        steps = [("", partial(self._rewrite, [*FUSIONS, *RULES])), *self._tidying, *self._passes]
-        self._settle(steps)
-        while _forget_unknowns(self._scope) and self._settle(steps):
-            pass
+        self._rewrite(_BEFORE_ALGEBRA)
+        self._rewrite(_ALL_RULES)
+        # A round of the rules costs as much as several of all the passes, so it waits until those are quiet.
+        self._tidy()
+        while self._rewrite(_ALL_RULES):
+            self._tidy()
         self._do(("remove_dead", partial(remove_dead, self._scope)))
         if "fold_constants" not in self._skip:
             lift_constants(self._scope)
         remove_stale_value_info(self._scope)
-        refused = [each for each in self._refused if each.node.alive and _is_worth_telling(each)]
-        fired = dict((+self._fired).most_common())
-        return SimplifyReport(self._before, _count(self._scope), fired, near_misses(refused, self._folder.too_large))
+        misses = self._misses + near_misses(self._refused, set(FUSIONS))
+        if too_large := self._folder.too_large:
+            reason = f"the file would grow by {counted(sum(too_large.values()), 'byte')}"
+            misses.append(NearMiss("fold_constants", list(too_large), reason))
+        return SimplifyReport(self._before, _count(self._scope), dict((+self._fired).most_common()), misses)
 
-    def inline_functions(self) -> None:
+    def set_opset(self, opset: int) -> None:
+        """Go as far as onnxruntime can follow."""
+        from .opsets.convert import convert_opset, highest_opset
+
+        self._inline_functions()
+        start = self._scope.editor.opset
+        reached, blocker = highest_opset(self._scope, opset) if isinstance(opset, int) else (opset, None)
+        convert_opset(self._scope, reached)
+        self._fired["set_opset"] += reached != start
+        if blocker:
+            reason = f"stopped at opset {reached}, past which onnxruntime cannot run {blocker.op_type}"
+            self._misses.append(NearMiss("set_opset", [label(blocker)], reason))
+
+    def _inline_functions(self) -> None:
         if self._scope.editor.model.functions:
             from .functions import inline_calls
 
@@ -157,15 +180,25 @@ class _Simplifier:
             self._fired[name] += changes
         return changes
 
+    def _tidy(self) -> None:
+        steps = [*self._tidying, *self._passes]
+        self._settle(steps)
+        while _forget_unknowns(self._scope) and self._settle(steps):
+            pass
+
     def _settle(self, steps: list[Step]) -> bool:
         """Go round the steps until each has run since the last change. Says whether there was one."""
-        quiet = 0
-        for turn in range(len(steps) * (self._before + 1) * MAX_REWRITES_PER_NODE):
+        turn = quiet = 0
+        while quiet < len(steps):
             quiet = 0 if self._do(steps[turn % len(steps)]) else quiet + 1
-            if quiet == len(steps):
-                return turn >= quiet
-        busiest = " and ".join(repr(name) for name, _ in self._fired.most_common(2))
-        raise UnsupportedError(f"simplifying does not end, as {busiest} keep firing; name one of them in skip")
+            turn += 1
+            self._check_progress()
+        return turn > quiet
+
+    def _check_progress(self) -> None:
+        if self._fired.total() > self._most_changes:
+            busiest = " and ".join(repr(name) for name, _ in self._fired.most_common(2))
+            raise UnsupportedError(f"simplifying does not end, as {busiest} keep firing; name one of them in skip")
 
     def _rewrite(self, chosen: Iterable[Rule]) -> int:
         outcome = apply_rules(self._scope, [rule for rule in chosen if rule.name not in self._skip])
@@ -173,8 +206,3 @@ class _Simplifier:
         if chosen is not SYMBOLIC:
             self._refused = outcome.refused
         return outcome.fired.total()
-
-
-def _is_worth_telling(refusal: Refusal) -> bool:
-    """Most refusals only say that an everyday node is not a special case."""
-    return refusal.rule in FUSIONS or refusal.kind in ("outside", "opset")

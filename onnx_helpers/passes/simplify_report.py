@@ -1,11 +1,15 @@
 """What `oh.simplify` did, and what it nearly did."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from ..core.report import Report, Table
 from ..core.text import counted
+from ..index.node import Node
 from ..patterns.driver import Refusal
+from ..patterns.rewrite import attempts_at
+from ..patterns.rule import Rule, Unmet
 
 _ROWS_SHOWN = 20
 
@@ -45,17 +49,28 @@ class SimplifyReport(Report):
         yield Table(f"Nearly done{more}", ("rule", "places", "first at", "what stopped it"), rows)
 
 
-def near_misses(refusals: Iterable[Refusal], too_large: dict[str, int]) -> list[NearMiss]:
-    """Refusals with those of one cause together, and first the ones that another opset would mend."""
+def near_misses(refusals: Iterable[Refusal], fusions: Collection[Rule]) -> list[NearMiss]:
+    """The refusals worth telling, one for each node and those of one cause together. First come those of the opset."""
     found: dict[tuple[str, ...], NearMiss] = {}
+    told: set[Node] = set()
     for refusal in sorted(refusals, key=lambda each: each.kind != "opset"):
-        rule, reason = refusal.rule, refusal.reason
+        rule, node, reason = refusal.rule, refusal.node, refusal.reason
+        if node in told or not node.alive or not _is_near(refusal, rule in fusions):
+            continue
+        told.add(node)
         if refusal.kind == "opset":
-            reason = f"it is spelled out, and {reason}; pass opset={rule.since}"
+            reason = f"spelled out in opset {node.scope.editor.opset}; pass opset={rule.since}"
         cause = (rule.name, *reason.split("'")[::2])  # without the names
-        found.setdefault(cause, NearMiss(rule.name, [], reason)).nodes.append(refusal.node.name)
-    misses = list(found.values())
-    if too_large:
-        reason = f"the file would grow by {counted(sum(too_large.values()), 'byte')}"
-        misses.append(NearMiss("fold_constants", list(too_large), reason))
-    return misses
+        found.setdefault(cause, NearMiss(rule.name, [], reason)).nodes.append(node.name)
+    return list(found.values())
+
+
+def _is_near(refusal: Refusal, is_fusion: bool) -> bool:
+    """Most refusals only say that an everyday node is not a special case."""
+    if refusal.kind != "outside":
+        return is_fusion or refusal.kind == "opset"
+    for pattern, match in attempts_at(refusal.node, refusal.rule.patterns):
+        with suppress(Unmet):  # the engine stopped before it asked the rule
+            refusal.rule.replacement(pattern, match.bound)
+            return True
+    return False

@@ -33,11 +33,11 @@ def constant_reshape_target(node: Node, x: Value, sizes: Value) -> Any:
         for axis in range(len(source) + 1):
             if (product(source[:axis]), product(source[axis:])) == shape:
                 return op.Flatten(x, axis=axis)
-    need(source is not None, f"the rank of {x.name!r} is unknown")
-    for longer, shorter, operator in ((shape, source or (), op.Unsqueeze), (source or (), shape, op.Squeeze)):
-        if axes := extra_ones(shorter, longer):
-            return operator(x, axes=axes)
-    need(False, "no constant gives the shape at every size, an empty batch included")
+    if axes := extra_ones(shape_of(x), shape):
+        return op.Unsqueeze(x, axes=axes)
+    axes = extra_ones(shape, shape_of(x))
+    need(axes, "no constant gives the shape at every size, an empty batch included")
+    return op.Squeeze(x, axes=axes)
 
 
 @rule("Expand(x, sizes)")

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..core.limits import MAX_FOLDED_BYTES
-from ..core.tensors import Array, to_dtype
+from ..core.tensors import Array, to_dtype, to_element_type
 
 Kernel = Callable[..., Any]
 
@@ -273,6 +273,7 @@ _UFUNCS: dict[str, Kernel] = {
 KERNELS: dict[str, Kernel] = {
     **{op: _elementwise(function) for op, function in _UFUNCS.items()},
     "Cast": _cast,
+    "CastLike": lambda data, like, **attrs: _cast(data, to_element_type(like.dtype), **attrs),
     "Clip": _clip,
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
     "ConstantOfShape": _constant_of_shape,
