@@ -41,7 +41,8 @@ def to_dtype(element_type: int) -> DType:
     if element_type in _NARROW:
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, _NARROW[element_type][0]))
+        dtype: DType = np.dtype(getattr(ml_dtypes, _NARROW[element_type][0]))
+        return dtype
     try:
         return np.dtype(helper.tensor_dtype_to_np_dtype(element_type))
     except KeyError:
@@ -119,10 +120,19 @@ def from_bytes(data: bytes, tensor: TensorProto) -> Array:
 def to_bytes(array: Array) -> memoryview:
     """An array of numbers as `raw_data` has it. This may be a view of the array."""
     element_type = to_element_type(array.dtype)
-    data = np.ascontiguousarray(array, to_dtype(element_type)).reshape(-1).view(np.uint8)
+    data = _contiguous(array, to_dtype(element_type)).reshape(-1).view(np.uint8)
     if (bits := _bits(element_type)) < 8:
         data = np.packbits(np.unpackbits(data[:, None], axis=1, count=bits, bitorder="little"), bitorder="little")
     return data.data
+
+
+def _contiguous(array: Array, dtype: DType) -> Array:
+    if array.ndim != 2 or array.flags.c_contiguous or array.size < 1 << 16 or len(array) < 64:
+        return np.ascontiguousarray(array, dtype)
+    result = np.empty(array.shape, dtype)
+    for start in range(0, array.shape[1], 32):  # a transposed matrix is copied twice as fast in strips
+        result[:, start : start + 32] = array[:, start : start + 32]
+    return result
 
 
 def to_tensor(array: Array, name: str = "") -> TensorProto:

@@ -2,7 +2,9 @@
 
 import os
 import stat
+import sys
 import threading
+import time
 import weakref
 from io import FileIO
 from typing import IO
@@ -12,6 +14,7 @@ from ..core.errors import FileError
 _OPEN_FILES: "weakref.WeakSet[SourceFile]" = weakref.WeakSet()
 _SEEKING = threading.Lock()
 _CAN_REPLACE_OPEN_FILES = os.name != "nt"
+_CLOCK_TICK = 0.016
 
 
 def _read_at(file: IO[bytes], offset: int, size: int) -> bytes:
@@ -45,6 +48,8 @@ class SourceFile:
             raise FileError(f"{path!r} is {'a folder' if os.path.isdir(path) else 'a device or pipe'}, not a file")
         if hold:
             self._hold(FileIO(path))
+        if 0 <= (age := time.time() - self._status.st_mtime) < _CLOCK_TICK:
+            time.sleep(_CLOCK_TICK - age)  # until then a write could leave the time stamp as it is
         self.size = self._status.st_size
         _OPEN_FILES.add(self)
 
@@ -70,7 +75,13 @@ class SourceFile:
 
     def _has_changed(self, now: os.stat_result) -> bool:
         was = self._status
-        return (now.st_ino, now.st_size, now.st_mtime_ns) != (was.st_ino, was.st_size, was.st_mtime_ns)
+        if (now.st_ino, now.st_size, now.st_mtime_ns) != (was.st_ino, was.st_size, was.st_mtime_ns):
+            return True
+        if sys.platform != "linux" or now.st_ctime_ns == was.st_ctime_ns:
+            return False
+        # A writer can put the time stamp back, as `cp -p` does. Only a rename, link or chmod is innocent.
+        has_moved = not os.path.exists(self.path) or not os.path.samestat(os.stat(self.path), now)
+        return not has_moved and (now.st_nlink, now.st_mode, now.st_uid) == (was.st_nlink, was.st_mode, was.st_uid)
 
     def _outlive_path(self) -> None:
         """Stay readable when another file takes this one's name."""

@@ -10,6 +10,7 @@ from ..core.tensors import check_size
 from .external import LFS_POINTER, attach_external_data
 from .files import SourceFile
 from .model import StoredModel
+from .names import has_readable_names
 from .stubs import EXTERNAL, PACKED, RAW_DATA, SMALLEST_STUB, is_large
 from .text import from_text, text_format
 from .weights import WeightStore
@@ -54,6 +55,8 @@ def parse_file(path: str, weights: WeightStore) -> tuple[ModelProto, bool]:
             proto, has_external_data = ModelProto.FromString(data), data.count(_LOCATION_KEY) > len(weights)
         except DecodeError as error:
             raise FileError(f"{path!r} {_diagnosis(start, error)}") from None
+        if not has_readable_names(data):
+            raise FileError(f"{path!r} has a name that is not UTF-8 text: it is corrupted, or its exporter is at fault")
     if not proto.HasField("graph"):
         raise FileError(f"{path!r} holds no graph: it is truncated, or not an ONNX model")
     if proto.ir_version >= 3 and not proto.opset_import and not form:  # they are the last thing in most files

@@ -9,7 +9,7 @@ from ..core.tensors import byte_size, check_size, to_array
 from .model import StoredModel
 from .stubs import EXTERNAL, is_large, tensors_in
 from .weights import WeightStore
-from .wire import Span
+from .wire import CHUNK, Span
 
 _ROUTES = frozenset({"graph", "functions", "node", "initializer", "attribute", "t", "g", "graphs"})
 _DESCRIPTION = ("name", "data_type", "doc_string")
@@ -24,7 +24,9 @@ def weightless(stored: StoredModel) -> StoredModel:
 
 def _is_heavy(tensor: TensorProto) -> bool:
     try:
-        return tensor.data_location != EXTERNAL and is_large(tensor)
+        if tensor.data_location == EXTERNAL or not is_large(tensor):
+            return False
+        return tensor.HasField("raw_data") or byte_size(tensor) > CHUNK  # a typed field would be saved as raw data
     except Error:  # an unknown element type, which validation reports
         return False
 

@@ -48,9 +48,9 @@ def write_weightless(light: StoredModel, path: str, external_data: bool | None) 
                 pieces = _with_weights(light)
                 if (size := size_of(pieces)) <= MAX_FILE_BYTES:
                     if text_format(path):
-                        size = size_of(pieces := [_encoded(light.complete(), path)])
+                        pieces = [_encoded(light.complete(), path)]
                     staging.publish(staging.write(_chunks(pieces)))
-                    return Written(size)
+                    return Written(size_of(pieces))
                 if external_data is not None:
                     raise UsageError(f"{size:,} bytes are past the 2 GB that one file holds; drop external_data=False")
             return _write_with_external_data(light, path, staging)
@@ -125,12 +125,17 @@ def _write_with_external_data(light: StoredModel, path: str, staging: Staging) -
     usual = f"{path}.data"
     names = (f"{path}.{number}.data" if number else usual for number in itertools.count())
     data_path = next(name for name in names if not os.path.lexists(name))
-    takes_over = data_path != usual and not _is_shared(usual, path)
+    own, shared = _data_files_in_use(path) if data_path != usual else (set(), set())
+    takes_over = data_path != usual and os.path.basename(usual) not in shared
     data, model = staging.write(_chunks(pieces)), staged_model(data_path)
     final_model = staged_model(usual) if takes_over else None
     staging.publish_pair(data, data_path, model)
     if final_model and staging.rename_data(data_path, usual, final_model):
         data_path = usual
+    for name in own - shared - {os.path.basename(data_path)}:
+        if re.fullmatch(rf"{re.escape(os.path.basename(path))}(\.\d+)?\.data", name):
+            with suppress(OSError):
+                os.remove(os.path.join(os.path.dirname(path), name))
     return Written(os.path.getsize(path), data_path, size_of(pieces))
 
 
@@ -149,14 +154,15 @@ def _lay_out(stubs: list[TensorProto], weights: WeightStore) -> list[Piece]:
     return pieces
 
 
-def _is_shared(data_path: str, path: str) -> bool:
-    """Whether a model beside the one at `path` keeps its weights in this file."""
+def _data_files_in_use(path: str) -> tuple[set[str], set[str]]:
+    """The names of the data files that the model at `path` reads, and of those that the models beside it read."""
     folder, name = os.path.split(os.path.abspath(path))
-    for other in os.listdir(folder):
-        if other != name and (".onnx" in other.lower() or text_format(other)) and not other.endswith(".data"):
+    own: set[str] = set()
+    others: set[str] = set()
+    for each in os.listdir(folder):
+        if each == name or ((".onnx" in each.lower() or text_format(each)) and not each.endswith("data")):
             with suppress(Error):
-                proto, has_external_data = parse_file(os.path.join(folder, other), WeightStore())
-                used = {location(tensor) for tensor in tensors_in(proto, rare=True)} if has_external_data else ()
-                if os.path.basename(data_path) in map(os.path.normpath, used):
-                    return True
-    return False
+                proto, has_external_data = parse_file(os.path.join(folder, each), WeightStore())
+                for tensor in tensors_in(proto, rare=True) if has_external_data else ():
+                    (own if each == name else others).add(os.path.normpath(location(tensor)))
+    return own, others
