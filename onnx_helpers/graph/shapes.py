@@ -6,13 +6,14 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from onnx import TypeProto, ValueInfoProto
 
-from ..core.errors import UsageError, not_found
+from ..core.errors import UnsupportedError, UsageError, not_found
 from ..core.tensors import DType
 from ..index.fields import arrange
 from ..index.interface import declaration, redeclare
 from ..index.node import Value
 from ..index.scope import Scope
-from ..shapes.dims import Dim, is_opaque
+from ..shapes.conflicts import equalities
+from ..shapes.dims import Dim, differ, is_opaque, is_static, symbols
 from ..shapes.facts import Fact, join, of_type
 from .access import Model, Source, editing, indexed
 from .changes import Change, Changes, changes_since, interface_types
@@ -72,10 +73,10 @@ def annotate_shapes(model: Model) -> Changes:
         for scope in main.walk():
             inner = [value for node in scope.nodes for value in node.outputs if value and scope not in value.exits]
             found = [_declaration(value) for value in inner if value.dtype is not None]
-            _drop_value_info(scope, {declared.name for declared in found})
+            _drop_value_info(scope, {info.name for info in found})
             scope.proto.value_info.extend(found)
             written += len(found)
-        return Changes(f"Wrote the shapes of {written:,} inner tensors", _update_outputs(main, keep_names=True))
+        return Changes(f"Wrote the shapes of {written:,} inner tensors", _update_outputs(main, keep_sizes=True))
 
 
 def _declaration(value: Value) -> ValueInfoProto:
@@ -89,7 +90,6 @@ def _drop_value_info(scope: Scope, replaced: set[str]) -> None:
     arrange(field, drop=[info for info in field if info.name in replaced])
     for info in field:
         if info.type.HasField("tensor_type"):
-            scope.editor.journal(info.type.ParseFromString, info.type.SerializeToString())
             info.type.tensor_type.ClearField("shape")
 
 
@@ -100,6 +100,7 @@ def fix_input_shapes(scope: Scope, shapes: Mapping[str, DeclaredShape]) -> list[
     """
     before = interface_types(scope)
     inputs = {value.name: value for value in scope.inputs}
+    freed: set[Dim] = set()
     sizes: dict[str, set[int | str | None]] = {}
     for name, shape in shapes.items():
         if name not in inputs:
@@ -109,14 +110,34 @@ def fix_input_shapes(scope: Scope, shapes: Mapping[str, DeclaredShape]) -> list[
             if isinstance(was, str):
                 sizes.setdefault(was, set()).add(now)
         _reshape_declaration(scope, name, new)
+        pairs = zip(old or (), inputs[name].shape or (), strict=False)
+        freed.update(now for was, now in pairs if isinstance(was, int) and not isinstance(now, int))
     agreed = {name: size for name, (size, *others) in sizes.items() if not others and size is not None}
     for name, value in inputs.items():
         old = value.fact.declared_shape()
         if name not in shapes and old and any(dim in agreed for dim in old):
             _reshape_declaration(scope, name, [agreed.get(dim, dim) if isinstance(dim, str) else dim for dim in old])
     if interface_types(scope) != before:
-        refresh_declarations(scope)
+        _check_sizes(scope, freed)
+        refresh_declarations(scope, sizes_changed=True)
     return changes_since(before, scope)
+
+
+def _check_sizes(scope: Scope, freed: set[Dim]) -> None:
+    """Refuse shapes at which a node cannot run, or can run at only one value of a dimension that was `freed`."""
+    for node in scope.nodes:
+        output = node.output.fact if any(node.outputs) else Fact()
+        for pair in equalities(node, [value.fact for value in node.inputs if value], output):
+            if pair[0] == pair[1]:
+                continue
+            fixed = [dim for dim in pair if freed.isdisjoint(symbols(dim))]
+            is_clash = differ(*pair) and (is_static(pair) or all(differ(dim, 1) for dim in pair))
+            if is_clash or (len(fixed) == 1 and is_static(fixed)):
+                a, b = ("a dynamic size" if is_opaque(dim) else dim for dim in pair)
+                raise UnsupportedError(
+                    f"at these shapes {node.op} {node.name!r} would need {a} to equal {b}. If the exporter baked a "
+                    "size in, export again with dynamic axes, or for the batch use oh.set_batch"
+                )
 
 
 def _checked(value: Value, shape: DeclaredShape) -> list[int | str | None]:
@@ -138,27 +159,26 @@ def _checked(value: Value, shape: DeclaredShape) -> list[int | str | None]:
 
 
 def _reshape_declaration(scope: Scope, name: str, shape: DeclaredShape | None) -> None:
-    declared = next(listed for listed in (*scope.proto.input, *scope.proto.output) if listed.name == name)
-    new = declaration(name, of_type(declared.type).dtype, shape)
-    new.type.denotation = declared.type.denotation
-    if not new.type.denotation:
-        new.type.ClearField("denotation")
-    for was, now in zip(declared.type.tensor_type.shape.dim, new.type.tensor_type.shape.dim, strict=False):
+    old = next(listed for listed in (*scope.proto.input, *scope.proto.output) if listed.name == name)
+    new = declaration(name, of_type(old.type).dtype, shape)
+    if old.type.denotation:
+        new.type.denotation = old.type.denotation
+    for was, now in zip(old.type.tensor_type.shape.dim, new.type.tensor_type.shape.dim, strict=False):
         if was.denotation:
             now.denotation = was.denotation
     redeclare(scope, new)
 
 
-def refresh_declarations(main: Scope) -> None:
-    """After the inputs' shapes have changed: declare the outputs anew, and drop the inner shapes, now stale."""
-    for scope in main.walk():
+def refresh_declarations(main: Scope, *, sizes_changed: bool) -> None:
+    """Declare the outputs as they are now inferred. If sizes changed, drop the inner shapes, which are stale."""
+    for scope in main.walk() if sizes_changed else ():
         _drop_value_info(scope, {name for name, value in scope.values.items() if value.dtype is not None})
         if scope is not main:
             for listed, value in zip(scope.proto.input, scope.inputs, strict=False):
                 _loosen(scope, listed.type, value.fact)
             for listed, value in zip(scope.proto.output, scope.outputs, strict=True):
                 _loosen(scope, listed.type, value.fact)
-    _update_outputs(main, keep_names=False)
+    _update_outputs(main, keep_sizes=not sizes_changed)
 
 
 def _loosen(scope: Scope, stated: TypeProto, fact: Fact) -> None:
@@ -171,8 +191,8 @@ def _loosen(scope: Scope, stated: TypeProto, fact: Fact) -> None:
             dim.ClearField("value")
 
 
-def _update_outputs(scope: Scope, keep_names: bool) -> list[Change]:
-    """Declare the outputs as inferred. With `keep_names` the inputs are as they were, so unproven claims may stay."""
+def _update_outputs(scope: Scope, keep_sizes: bool) -> list[Change]:
+    """Declare the outputs as inferred. With `keep_sizes` the inputs are as they were, so unproven claims may stay."""
     before = interface_types(scope)
     input_names = {dim for value in scope.inputs for dim in value.fact.declared_shape() or ()}
     for listed, value in zip(scope.proto.output, scope.outputs, strict=True):
@@ -182,7 +202,7 @@ def _update_outputs(scope: Scope, keep_names: bool) -> list[Change]:
         old, new = stated.declared_shape(), value.fact.declared_shape()
         if old is not None and (new is None or len(new) == len(old)):
             # An output's own name for a size claims nothing, and a user's code may rely on it.
-            kept = [dim if keep_names or (isinstance(dim, str) and dim not in input_names) else None for dim in old]
+            kept = [dim if keep_sizes or (isinstance(dim, str) and dim not in input_names) else None for dim in old]
             new = [was if now is None else now for was, now in zip(kept, new or kept, strict=True)]
         if new != old:
             _reshape_declaration(scope, value.name, new)

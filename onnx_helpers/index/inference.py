@@ -28,7 +28,6 @@ class Inference:
     def __init__(self, editor: Editor) -> None:
         self._editor = editor
         self._facts: dict[Value, Fact] = {}
-        self._open: set[Node] = set()  # nodes that wait for their inputs: to meet one again is to find a cycle
         self._calls: list[FunctionProto] = []
         self._called_nodes = 0
 
@@ -64,20 +63,20 @@ class Inference:
             self._facts[value] = fact
 
     def _work_out(self, wanted: Value) -> Fact:
-        facts, waiting = self._facts, self._open
+        facts = self._facts
+        met: set[Node] = set()  # to meet one again while its outputs have no facts is to find a cycle
         pending = [(wanted, False)]
         while pending:
             value, is_ready = pending.pop()
             node = value.producer
+            if value in facts and not is_ready:
+                continue
             if is_ready and node:
                 self._infer(node)
-                waiting.discard(node)
-            elif value in facts:
-                continue
             elif node is None or node.op == "Constant":
                 self._find_source(value)
-            elif node not in waiting:
-                waiting.add(node)
+            elif node not in met:
+                met.add(node)
                 pending.append((value, True))
                 for read in node.reads if node.bodies else node.inputs:
                     if read and read not in facts:
@@ -117,6 +116,8 @@ class Inference:
         facts = self._facts
         inputs = [value and facts.setdefault(value, UNKNOWN) for value in node.inputs]
         if node.bodies:
+            for read in node.reads:  # in a cycle one has no fact, and would lead from the body back to this node
+                facts.setdefault(read, UNKNOWN)
             found = infer_with_bodies(node, inputs, [self._as_body(body) for body in node.bodies], self._editor.opset)
         elif self._editor.model.functions and (function := self._function(node)):
             found = self._call(node, function, inputs)

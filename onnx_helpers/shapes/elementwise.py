@@ -42,9 +42,8 @@ def _computed(op: str, result: Fact, inputs: Sequence[Fact]) -> Fact:
     known = [fact.reals if dtype.kind == "f" else fact.values for fact in inputs]
     if None in known:
         return result
-    rows = zip(
-        *(spread(items or (), fact.shape, shape) for items, fact in zip(known, inputs, strict=True)), strict=True
-    )
+    columns = [spread(items or (), fact.shape, shape) for items, fact in zip(known, inputs, strict=True)]
+    rows = zip(*columns, strict=True)
     if dtype.kind == "f":
         return _with_reals(result, (real_result(op, row, dtype) for row in rows))
     function = INTEGER.get(op)

@@ -1,6 +1,7 @@
 """Operators that take parts of tensors, or put tensors together."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -132,11 +133,13 @@ def _split(node: Operation, x: Fact, given: Fact | None = None) -> list[Fact]:
     elif not sizes and "num_outputs" in node.attrs:
         most = ceil_divide(x.shape[axis], count)
         sizes = [*[most] * (count - 1), x.shape[axis] - most * (count - 1)]
+        if at_least(-1, sizes[-1]):  # too few elements to go round, which runtimes settle in different ways
+            sizes = unknown_shape(count)
     elif not sizes:
         sizes = [x.shape[axis] // count] * count
     if x.values is not None and len(x.shape) == 1 and is_static(sizes) and sum(sizes) == len(x.values):
         rest = iter(x.values)
-        return [Fact(x.dtype, (size,), tuple(next(rest) for _ in range(size))) for size in sizes]  # type: ignore[arg-type]
+        return [Fact(x.dtype, (size,), tuple(islice(rest, size))) for size in sizes]  # type: ignore[arg-type]
     return [Fact(x.dtype, with_dim(x.shape, axis, given_at_least(size, 0))) for size in sizes]
 
 

@@ -8,7 +8,7 @@ from onnx import NodeProto, TensorProto, TypeProto, checker, defs, helper, shape
 from ..core.schemas import split_op
 from ..core.tensors import to_element_type, to_tensor
 from . import creation, elementwise, indexing, products, reductions, reshaping, sequences, spatial  # noqa: F401
-from .dims import Dim
+from .dims import Dim, unknown
 from .facts import UNKNOWN, Fact, of_type
 from .registry import FUNCTIONS, Operation
 
@@ -45,7 +45,13 @@ def _ask_onnx(node: Operation, inputs: Sequence[Fact | None], opsets: Mapping[st
         found = shape_inference.infer_node_outputs(schema, proto, {"": TypeProto(), **types}, data, None, imports)
     except (defs.SchemaError, checker.ValidationError, shape_inference.InferenceError, RuntimeError):
         return ()
-    return [of_type(found[name], names) if name in found else UNKNOWN for name in proto.output]
+    facts = [of_type(found[name], names) if name in found else UNKNOWN for name in proto.output]
+    return [_without_zeros(fact) for fact in facts] if names else facts
+
+
+def _without_zeros(fact: Fact) -> Fact:
+    """Some of onnx's functions read a symbolic size as 0, and compute with that."""
+    return fact._replace(shape=fact.shape and tuple(dim or unknown() for dim in fact.shape))
 
 
 def _as_type(fact: Fact, names: dict[str, Dim]) -> TypeProto:

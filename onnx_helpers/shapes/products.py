@@ -58,3 +58,23 @@ def _einsum(node: Operation, *operands: Fact) -> Fact:
         for letter, size in zip(head + tail, shape[: len(head)] + shape[end:], strict=True):
             sizes[letter] = broadcast(sizes.get(letter, 1), size)
     return Fact(operands[0].dtype, tuple(dim for c in result for dim in (dots or () if c == "." else [sizes[c]])))
+
+
+@shapes_of("Attention")
+def _attention(node: Operation, query: Fact, key: Fact, value: Fact, *others: Fact | None) -> list[Fact]:
+    if query.shape is None or key.shape is None or value.shape is None:
+        return [Fact(query.dtype), Fact(query.dtype), Fact(value.dtype), Fact(query.dtype)]
+    batch, heads, queries, depth = _by_heads(query.shape, node.attrs.get("q_num_heads"))
+    _, groups, keys, width = _by_heads(value.shape, node.attrs.get("kv_num_heads"))
+    if len(others) > 1 and (past := others[1]):
+        keys += past.shape[2] if past.shape else unknown()
+    return [
+        Fact(query.dtype, (batch, heads, queries, width) if len(query.shape) == 4 else (batch, queries, heads * width)),
+        Fact(query.dtype, (batch, groups, keys, depth)),
+        Fact(value.dtype, (batch, groups, keys, width)),
+        Fact(query.dtype, (batch, heads, queries, keys)),
+    ]
+
+
+def _by_heads(shape: Shape, heads: int | None) -> Shape:
+    return shape if len(shape) == 4 or not heads else (shape[0], heads, shape[1], shape[2] // heads)

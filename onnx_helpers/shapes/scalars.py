@@ -146,6 +146,8 @@ _EXACT_FLOAT: dict[str, Any] = {
 
 def real_result(op: str, operands: tuple[Real, ...], dtype: DType) -> Real | None:
     """One element of a float operator's result, where that is certain."""
+    if op == "Pow" and operands[1] == 0.5 and isinstance(square := operands[0], float) and 0 <= square < 2**24:
+        return math.sqrt(square) if math.sqrt(square).is_integer() else None
     if op not in _EXACT_FLOAT:
         return None
     if tuple not in map(type, operands):

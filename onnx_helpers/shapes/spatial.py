@@ -123,9 +123,9 @@ def _resize(node: Operation, x: Fact, *given: Fact | None) -> Fact:
     resized: Sequence[Dim] | None = None
     if sizes and sizes.shape != (0,):
         resized = elements(sizes) if attrs.get("keep_aspect_ratio_policy", "stretch") == "stretch" else None
-    elif factors := scales.reals if scales else attrs.get("scales"):
-        if attrs.get("coordinate_transformation_mode") != "tf_crop_and_resize":  # runtimes differ on the roi's part
-            resized = [_scaled(shape[axis], factor) for axis, factor in zip(axes, factors, strict=True)]
+    elif attrs.get("coordinate_transformation_mode") != "tf_crop_and_resize":  # runtimes differ on the roi's part
+        factors = scales.reals if scales else attrs.get("scales")
+        resized = [_scaled(shape[axis], factor) for axis, factor in zip(axes, factors or (), strict=False)]
     for axis, size in zip(axes, resized or unknown_shape(len(axes)), strict=True):
         shape[axis] = given_at_least(size, 0)
     return Fact(x.dtype, tuple(shape))

@@ -1,0 +1,190 @@
+import numpy as np
+import onnx
+import pytest
+
+from onnx_helpers import oh
+from tests.support import copy, ops, parse, random_feeds, run
+
+
+def ints(*items):
+    return np.array(items, "int64")
+
+
+def assert_batches(before, after, singles, axis=0, tolerance=1e-4):
+    """`after` gives for the samples together what `before` gave for each."""
+    results = [run(before, feeds) for feeds in singles]
+    together = run(after, {name: np.concatenate([feeds[name] for feeds in singles], axis) for name in singles[0]})
+    for got, parts in zip(together, zip(*results, strict=True), strict=True):
+        want = np.concatenate(parts, axis)
+        assert got.shape == want.shape
+        np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * np.abs(want).max())
+
+
+def model_of(inputs, rank, nodes, weights, opset=17):
+    return parse(f"({inputs}) => (float[{', '.join('?' * rank)}] y) {{ {nodes} }}", opset, **weights)
+
+
+def samples(model):
+    shapes = random_feeds(model)
+    random = np.random.default_rng(1)
+    return [{name: random.normal(size=x.shape).astype(x.dtype) for name, x in shapes.items()} for _ in range(3)]
+
+
+X = "float[1, 4, 6] x"
+BODY = "(int64 i, bool go, float[1, 4, 6] c) => (bool on, float[1, 4, 6] d)"
+MENDED = {
+    "baked": (X, 2, "y = Reshape(x, t)", {"t": ints(1, 24)}),
+    "baked beside -1": (X, 3, "y = Reshape(x, t)", {"t": ints(1, 2, -1)}),
+    "folded with heads": (
+        X,
+        3,
+        "h = Reshape(x, t) p = MatMul(h, w) q = Add(p, m) y = Reshape(q, u)",
+        {"t": ints(2, 2, 6), "w": (6, 6), "m": (2, 2, 6), "u": ints(1, 4, 6)},
+    ),
+    "folded behind time": (
+        X,
+        3,
+        "s = Transpose<perm=[1, 0, 2]>(x) f = Reshape(s, t) g = Gemm(f, w, b) r = Reshape(g, u) y = Transpose<perm=[1, 0, 2]>(r)",
+        {"t": ints(4, 6), "w": (6, 5), "b": (5,), "u": ints(4, 1, 5)},
+    ),
+    "a target shared with a weight": (
+        X,
+        2,
+        "a = Reshape(x, t) b = Reshape(w, t) y = Add(a, b)",
+        {"t": ints(1, 24), "w": (24,)},
+    ),
+    "class token": (X, 3, "y = Concat<axis=1>(token, x)", {"token": (1, 1, 6)}),
+    "a size used as data": (X, 3, "n = Size(x) f = Cast<to=1>(n) y = Div(x, f)", {}),
+    "a dynamic size used as data": ("float[1, L] x", 2, "n = Size(x) f = Cast<to=1>(n) y = Div(x, f)", {}),
+    "squeezed away and back": (X, 3, "s = Squeeze(x, a) r = Softmax(s) y = Unsqueeze(r, a)", {"a": ints(0)}),
+    "flattened whole": (X, 2, "y = Flatten<axis=0>(x)", {}),
+    "a zero that copies the batch": (
+        X,
+        3,
+        "s = Transpose<perm=[1, 0, 2]>(x) r = Reshape(s, t) y = Transpose<perm=[1, 0, 2]>(r)",
+        {"t": ints(0, 0, 6)},
+    ),
+    "resized": ("float[1, 2, 3, 3] x", 4, "y = Resize(x, , , t)", {"t": ints(1, 2, 6, 6)}),
+    "expanded": (
+        X,
+        3,
+        "r = Reshape(x, t) e = Expand(r, u) y = Reshape(e, v)",
+        {"t": ints(4, 1, 6), "u": ints(4, 2, 6), "v": ints(1, 8, 6)},
+    ),
+    "dynamic length": ("float[1, L, 6] x", 4, "y = Reshape(x, t)", {"t": ints(1, -1, 2, 3)}),
+    "computed target": (
+        "float[1, L, 6] x",
+        4,
+        "s = Shape<end=2>(x) t = Concat<axis=0>(s, h) y = Reshape(x, t)",
+        {"h": ints(2, 3)},
+    ),
+    "einsum": (X, 3, 'y = Einsum<equation="bik,bjk->bij">(x, x)', {}),
+    "recurrent": (
+        X,
+        2,
+        "s = Transpose<perm=[1, 0, 2]>(x) all, last = GRU<hidden_size=2>(s, w, r, , , h) y = Squeeze(last, a)",
+        {"w": (1, 6, 6), "r": (1, 6, 2), "h": (1, 1, 2), "a": ints(0)},
+    ),
+    "branches": (
+        X,
+        2,
+        "y = If(c) <then_branch=a () => (float[1, 24] p) {p = Reshape(x, t)}, else_branch=b () => (float[1, 24] q) {q = Flatten(x)}>",
+        {"c": np.array(True), "t": ints(1, 24)},
+    ),
+    "loop": (
+        X,
+        3,
+        f"y = Loop(n, c0, x) <body=b {BODY} {{on = Identity(go) f = Reshape(c, t) s = Softmax(f) d = Reshape(s, u)}}>",
+        {"n": np.int64(2), "c0": np.array(True), "t": ints(1, 24), "u": ints(1, 4, 6)},
+    ),
+    "scan": (
+        X,
+        3,
+        "y = Scan(x) <num_scan_inputs=1, scan_input_axes=[1], scan_output_axes=[1], body=b (float[1, 6] r) => (float[1, 6] s) {s = Softmax(r)}>",
+        {},
+    ),
+}
+REFUSED = {
+    "mean of all": (X, 3, "y = ReduceMean(x)", {}),
+    "softmax over the batch": (X, 3, "y = Softmax<axis=0>(x)", {}),
+    "old softmax": (X, 3, "s = Transpose<perm=[1, 2, 0]>(x) y = Softmax<axis=1>(s)", {}, 11),
+    "joined along the batch": (X, 3, "y = Concat<axis=0>(x, x)", {}),
+    "first sample": (X, 2, "y = Gather(x, i)", {"i": np.int64(0)}),
+    "sliced": (X, 3, "y = Slice(x, a, b, a)", {"a": ints(0), "b": ints(1)}),
+    "padded": (X, 3, "y = Pad(x, p)", {"p": ints(1, 0, 0, 0, 0, 0)}),
+    "outer product": ("float[1, 4] x", 2, "t = Transpose(x) y = MatMul(t, x)", {}),
+    "sample against sample": ("float[1, 4] x", 2, "t = Transpose(x) y = MatMul(x, t)", {}),
+    "stretched by a weight": (X, 3, "y = Add(x, w)", {"w": (3, 4, 6)}),
+    "one range for all": (X, 0, "q, y, z = DynamicQuantizeLinear(x)", {}),
+    "no rule": (X, 3, "y = MeanVarianceNormalization<axes=[0, 1]>(x)", {}),
+}
+
+
+@pytest.mark.parametrize("size", [3, "N"])
+@pytest.mark.parametrize("name", MENDED)
+def test_each_sample_gets_what_it_got_alone(name, size):
+    before = model_of(*MENDED[name])
+    after = copy(before)
+    oh.set_batch(after, size)
+    onnx.checker.check_model(after, full_check=True)
+    assert_batches(before, after, samples(before))
+    first = after.graph.output[0].type.tensor_type.shape.dim[0]
+    assert (first.dim_param or first.dim_value) == size
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_mixing_is_refused_by_node(name):
+    model = model_of(*REFUSED[name])
+    model.graph.node[-1].name = "culprit"
+    before = copy(model)
+    with pytest.raises(oh.UnsupportedError, match="culprit"):
+        oh.set_batch(model, "N")
+    assert model == before
+
+
+def test_batch_on_another_axis():
+    before = model_of("float[4, 1, 6] x", 3, "y = Reshape(x, t)", {"t": ints(4, 1, 6)})
+    after = copy(before)
+    with pytest.raises(oh.UnsupportedError, match="axes="):
+        oh.set_batch(after, 3)
+    assert oh.set_batch(after, 3, axes={"x": 1}).nodes == ["y"]
+    assert_batches(before, after, samples(before), axis=1)
+
+
+def test_a_dynamic_batch_is_only_declared_anew():
+    model = oh.sample_model()
+    oh.set_batch(model, "N")
+    nodes = ops(model)
+    report = oh.set_batch(model, 2)
+    assert [change.after for change in report.changes] == ["float32[2, 3, 64, 64]", "float32[2, 9, 84]"]
+    assert (ops(model), report.nodes) == (nodes, [])
+
+
+@pytest.mark.parametrize("size", [0, -1, 2.5, "", "?", None, "L"])
+def test_bad_sizes(size):
+    with pytest.raises(oh.UsageError):
+        oh.set_batch(model_of(*MENDED["dynamic length"]), size)
+
+
+@pytest.mark.parametrize(
+    ("name", "simplified"),
+    [
+        ("yolov8n", False),
+        ("yolo11n", False),
+        ("vit_s14", False),
+        ("vit_base_dynamo", False),
+        ("yolo11n", True),
+        ("vit_s14", True),
+    ],
+)
+def test_corpus(corpus, tmp_path, name, simplified):
+    source, graph = corpus(name), oh.load(corpus(name).path)
+    if simplified:
+        oh.simplify(graph)
+    oh.set_batch(graph, "N")
+    oh.save(graph, tmp_path / "batched.onnx")
+    third = {key: np.flip(array, -1).copy() for key, array in source.feeds[0].items()}
+    assert_batches(source.path, tmp_path / "batched.onnx", [*source.feeds, third])
+    assert {oh.infer_shapes(graph)[output].shape[0] for output in graph.outputs} == {
+        oh.infer_shapes(graph)[graph.inputs[0]].shape[0]
+    }
