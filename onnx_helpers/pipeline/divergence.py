@@ -68,10 +68,12 @@ class Pairing:
             for record in trace(second, feeds):
                 self._records.append(record)
         self._twins: dict[Record, Record] = {}
+        self._claimed: set[Record] = set()
         for record in self._records:
             is_shared = not record.op or (record.name in first.made and record.name in second.made)
             if twin := self._by_name.get(record.name) if is_shared else self._twin(record):
                 self._twins[record] = twin
+                self._claimed.add(twin)
         self._errors = {record: record.error(twin) for record, twin in self._twins.items()}
 
     def _twin(self, record: Record) -> Record | None:
@@ -81,6 +83,8 @@ class Pairing:
         placed = [each for each in placed if set(reads) <= set(each.reads)]
         named = self._by_name.get(record.name)
         best = min([named, *placed] if named else placed, key=record.error, default=None)
+        if best and record.error(best) > _ALIKE:  # the values say nothing, so go by name or by order
+            best = named or next((each for each in placed if each not in self._claimed), best)
         if best is named and named and named.reads == reads and named.op == record.op:
             return named
         error = record.error(best) if best else math.inf
@@ -106,13 +110,11 @@ class Pairing:
         inherited: dict[Record, float] = {}
         for record in self._records:
             inherited[record] = max((self._errors.get(read, inherited[read]) for read in record.reads), default=0.0)
-        reach = self._reach(outputs)
+        causes = self._causes(outputs, inherited)
         suspects = [
             record
             for record, twin in self._twins.items()
-            if (record.shape, record.checksum) != (twin.shape, twin.checksum)
-            and record in reach
-            and reach[record] >= min(self._errors[record] / 1000, _rounding(record) * 1000)
+            if record in causes and (record.shape, record.checksum) != (twin.shape, twin.checksum)
         ]
 
         def jump(record: Record) -> float:
@@ -125,14 +127,15 @@ class Pairing:
         twin, error = self._twins[found], self._errors[found]
         return Divergence(found.node, found.op, found.name, twin.node, twin.name, error, inherited[found])
 
-    def _reach(self, outputs: Collection[str]) -> dict[Record, float]:
-        """For each tensor, the error that survives on the way from it to the outputs. One that heals is no cause."""
-        ends = [record for record in self._records if record.name in outputs] or self._records
-        reach = dict.fromkeys(ends, math.inf)
+    def _causes(self, outputs: Collection[str], inherited: dict[Record, float]) -> set[Record]:
+        """The tensors whose errors reach the outputs. A difference that heals, such as a moved scale, is no cause."""
+        causes = {record for record in self._records if record.name in outputs} or set(self._records)
         for record in reversed(self._records):
-            for read in record.reads if record in reach else ():
-                reach[read] = max(reach.get(read, 0.0), min(reach[record], self._errors.get(record, math.inf)))
-        return reach
+            error = self._errors.get(record, math.inf)
+            heals = error < min(inherited[record], 1) / (100 if error < 100 * _rounding(record) else 3000)
+            if record in causes and (not heals or record.op == "Concat" or record.name in outputs):
+                causes.update(record.reads)
+        return causes
 
 
 def _rounding(record: Record) -> float:

@@ -13,11 +13,14 @@ from ..index.node import Node, Value
 from ..index.order import upstream
 from ..index.scope import Scope
 from ..runtime.session import Feeds, Session
+from ..shapes.dims import substitute
+from ..shapes.facts import Dim
 from .chain import Chain, only
 from .progress import progress
 from .tolerance import ordinary, widened
 
 _CHUNK_BYTES = 64 << 20
+_GUESSED_SIZE = 64
 _SKETCH_LENGTH = 251  # a prime, so that no axis lines up with it
 
 
@@ -73,7 +76,7 @@ def _steps(scope: Scope, feeds: Feeds) -> Iterator[tuple[Node, dict[str, Any]]]:
     nodes = list(filter(None, varying))
     last_reader = {value.name: node for node in nodes for value in node.reads}
     live: dict[str, Array] = {}
-    for chunk in progress(_chunks(nodes, feeds), "tracing", "part"):
+    for chunk in progress(_chunks(scope, nodes, feeds), "tracing", "part"):
         names = [value.name for node in chunk for value in node.outputs if value and _is_visible(value)]
         given = {name: array.dtype for name, array in live.items()}
         results = Session(scope.editor.stored, names, given=given, seeded=True).run({**feeds, **live}) if names else {}
@@ -88,17 +91,18 @@ def _is_visible(value: Value) -> bool:
     return value.is_used and (bool(value.exits) or value.dtype is None or value.dtype.kind != "V")
 
 
-def _chunks(nodes: Sequence[Node], feeds: Feeds) -> list[list[Node]]:
-    """Runs of nodes whose results and weights fit in the budget, if each dynamic axis is as long as the feeds' are."""
-    shapes = [feed.shape for feed in feeds.values() if isinstance(feed, np.ndarray) and feed.ndim]
-    batch, length = max((shape[0] for shape in shapes), default=1), max(map(max, shapes), default=1)
+def _chunks(scope: Scope, nodes: Sequence[Node], feeds: Feeds) -> list[list[Node]]:
+    """Runs of nodes whose results and weights fit in the budget. A size that depends on data is guessed."""
+    sizes: dict[Dim, Dim] = {}
+    for value in scope.inputs:
+        sizes.update(zip(value.shape or (), getattr(feeds.get(value.name), "shape", ()), strict=False))
     chunks: list[list[Node]] = []
     room = 0
     for node in nodes:
         size = 0
         for value in (*filter(None, node.outputs), *(value for value in node.reads if value.is_const)):
-            dims = (batch, length, length) if value.shape is None else value.shape
-            size += 4 * math.prod(dim if isinstance(dim, int) else length if i else batch for i, dim in enumerate(dims))
+            dims = (_GUESSED_SIZE,) * 3 if value.shape is None else (substitute(dim, sizes) for dim in value.shape)
+            size += 4 * math.prod(dim if isinstance(dim, int) else _GUESSED_SIZE for dim in dims)
         if size > room or not chunks:
             chunks.append([])
             room = _CHUNK_BYTES

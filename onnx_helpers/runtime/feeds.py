@@ -1,6 +1,7 @@
 """Seeded inputs that a model accepts: indices in range, and several sizes for dynamic axes."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -35,7 +36,6 @@ _TRIALS = (
     (_Sizes(2, 96, -32, past=3), _Sizes(2, 96, past=3), _Sizes(2, 64), _Sizes(1, 96), _Sizes(2, 1, past=3)),
     (_Sizes(3, 7, 2), _Sizes(3, 7), _Sizes(1, 7), _Sizes(5, 5)),
 )
-_LAST_RESORTS = (*(_Sizes(1, size, inner_is_batch=True) for size in _COMMON), *(_Sizes(n, n) for n in (2, 4, 8)))
 
 
 class _Input(NamedTuple):
@@ -60,16 +60,17 @@ def accepted_feeds(
     """
     fed: dict[str, _Input] = {}
     made: set[str] = set()
-    for stage in [scope] if isinstance(scope, Scope) else scope:
+    scopes = [scope] if isinstance(scope, Scope) else scope
+    for stage in scopes:
         fed |= {each.name: each for each in _inputs(stage, made | fed.keys())}
         made.update(value.name for value in stage.outputs)
     inputs = _narrowed(list(fed.values()), others)
     is_dynamic = any(isinstance(dim, str) for each in inputs for dim in each.dims)
     accepted: list[_Sizes] = []
     for seed, trials in enumerate(_TRIALS if is_dynamic else _TRIALS[: 2 if inputs else 1]):
-        fallbacks = [accepted[0]._replace(batch=2), accepted[0]] if accepted else _LAST_RESORTS
+        proven = [sizes._replace(batch=batch) for sizes in accepted[:1] for batch in (2, sizes.batch)]
         failures: dict[str, RunError] = {}
-        for sizes in (*trials, *(fallbacks if seed < 2 else ())):
+        for sizes in chain(trials, proven, _last_resorts(scopes[0])) if seed < 2 else trials:
             shapes = _shapes(inputs, sizes)
             too_large = is_dynamic and failures and any(np.prod(shape) > _MAX_ELEMENTS for shape in shapes.values())
             if str(shapes) in failures or too_large:
@@ -86,6 +87,15 @@ def accepted_feeds(
         if not accepted:
             tried, cause = next(iter(failures.items()))
             raise RunError(f"the model rejects every generated input; pass feeds of your own. With {tried}: {cause}")
+
+
+def _last_resorts(scope: Scope) -> Iterator[_Sizes]:
+    """A size that is baked into a model often shows in its first weights."""
+    yield from (_Sizes(1, size, inner_is_batch=True) for size in _COMMON)
+    tensors = (value.tensor for node in scope.nodes for value in node.reads)
+    baked = dict.fromkeys(size for tensor in tensors if tensor is not None for size in tensor.dims if size)
+    for size in (*islice(baked, len(_COMMON)), 2, 4, 8):
+        yield from (_Sizes(1, size), _Sizes(size, 32), _Sizes(size, size))
 
 
 def _inputs(scope: Scope, given: Collection[str] = ()) -> list[_Input]:

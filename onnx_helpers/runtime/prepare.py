@@ -6,11 +6,12 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from ..core.errors import not_found
+from ..core.errors import RunError, not_found
 from ..core.schemas import RANDOM
 from ..core.tensors import Array, DType, byte_size, to_array, to_dtype, to_element_type, to_tensor
 from ..core.walk import all_graphs, all_nodes, defined_names, names_read, op_name
 from ..storage.model import StoredModel
+from ..storage.stubs import tensors_in
 
 _LARGE_BYTES = 1 << 16  # shape inference must see the small tensors
 _JITTER = {"float32": 2.0**-20, "float16": 2.0**-10}
@@ -47,6 +48,8 @@ def prepare(
         del body.value_info[:]
         large |= _hoist(stored, body, len(large))
     stored.weights.fill(model)
+    if absent := next((tensor for tensor in tensors_in(model) if not stored.weights.can_read(tensor)), None):
+        raise RunError(f"the data of {absent.name!r} is external and was not loaded; open the model with oh.load")
     for name, array in large.items():
         external = graph.initializer.add(name=name, data_type=to_element_type(array.dtype), dims=array.shape)
         external.data_location = TensorProto.EXTERNAL

@@ -9,7 +9,7 @@ from google.protobuf.message import EncodeError
 from onnx import GraphProto, ValueInfoProto
 
 from ..core.errors import RunError, not_found
-from ..core.tensors import Array, DType, to_dtype, to_element_type
+from ..core.tensors import Array, DType, is_float, to_dtype, to_element_type
 from ..storage.model import StoredModel
 from .prepare import jitter_weights, prepare, seed_random_nodes
 
@@ -52,7 +52,7 @@ class Session:
         model, self._weights = prepare(stored, outputs, given or {})
         if jitter:
             jitter_weights(model, self._weights, jitter)
-        self._restarts = seeded and seed_random_nodes(model)
+        self._is_random, self._has_run = seeded and seed_random_nodes(model), False
         self._known = [declared.name for declared in stored.proto.graph.input]
         self._inputs = {declared.name: declared for declared in model.graph.input}
         self.inputs = [declared.name for declared in required_inputs(model.graph)]
@@ -66,13 +66,19 @@ class Session:
     def run(self, feeds: Feeds) -> dict[str, Array]:
         """The outputs by name. Lists and Python numbers among the feeds take the type of their input."""
         checked = self._checked(feeds)
+        if self._is_random and self._has_run:  # only a new session draws the same numbers again
+            self._session = self._start()
+        self._has_run = True
         try:
-            return dict(zip(self.outputs, self._session.run(self.outputs, checked), strict=True))
+            return dict(zip(self.outputs, self._results(checked), strict=True))
         except Exception as error:  # onnxruntime's errors have no common base
             raise RunError(_explained(error, "onnxruntime failed on these feeds")) from error
-        finally:
-            if self._restarts:
-                self._session = self._start()
+
+    def _results(self, feeds: dict[str, Any]) -> list[Any]:
+        if not any(re.match(r"tensor\((bfloat16|float8)", output.type) for output in self._session.get_outputs()):
+            return list(self._session.run(self.outputs, feeds))
+        values = {name: _ort_value(feed) if isinstance(feed, np.ndarray) else feed for name, feed in feeds.items()}
+        return [_array(value) for value in self._session.run_with_ort_values(self.outputs, values)]
 
     def _start(self) -> Any:
         import onnxruntime
@@ -117,6 +123,17 @@ def _ort_value(array: Array) -> Any:
     return OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(f"u{array.itemsize}"), to_element_type(array.dtype))
 
 
+def _array(value: Any) -> Array:
+    """A copy of a tensor of onnxruntime's, also of a type that it cannot hand to numpy."""
+    import ctypes
+
+    array = np.empty(value.shape(), to_dtype(value.element_type()))
+    if array.dtype.kind != "V":
+        return np.array(value.numpy())
+    ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
+    return array
+
+
 def _fitted(feed: Any, declared: ValueInfoProto) -> Any:
     if not declared.type.HasField("tensor_type"):
         return feed
@@ -126,8 +143,10 @@ def _fitted(feed: Any, declared: ValueInfoProto) -> Any:
         array = np.asarray(feed)
     except (ValueError, TypeError, RuntimeError) as error:
         raise RunError(f"the feed for {name!r} is not an array: {error}") from error
-    is_literal = isinstance(feed, list | tuple | int | float) and np.can_cast(array.dtype, dtype, "same_kind")
-    if is_literal or (dtype.kind == "O" and array.dtype.kind == "U"):
+    if isinstance(feed, list | tuple | int | float) and array.dtype.kind in "biuf":
+        with np.errstate(all="ignore"):
+            array = array.astype(dtype) if is_float(dtype) or (array.astype(dtype) == array).all() else array
+    elif dtype.kind == "O" and array.dtype.kind == "U":
         array = array.astype(dtype)
     if array.dtype != dtype:
         raise RunError(f"input {name!r} takes {dtype.name}, and its feed is {array.dtype.name}; convert it with astype")

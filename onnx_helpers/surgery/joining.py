@@ -37,7 +37,7 @@ class Joiner:
         own = [name for name in _names(part.proto.graph) if name not in links and name not in common | shared]
         is_public = {*inputs, *outputs}.__contains__
         clashing = [name for name in own if name in self._tensors or (name in self._reserved and not is_public(name))]
-        self._tensors.update(own)
+        self._tensors.update(set(own).difference(clashing))
         renamed = {name: self._fresh(name, self._tensors) for name in dict.fromkeys(clashing)} | dict(links)
         _drop(part.proto.graph, {*links, *common, *shared}, keep_inputs=set(inputs))
         _rename(part.proto.graph, renamed)
