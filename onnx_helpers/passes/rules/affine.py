@@ -7,7 +7,7 @@ import numpy as np
 from ...core.tensors import Array, DType
 from ...index.node import Node, Value
 from ...patterns.rule import need
-from .guards import can_rewrite, elements, shape_of
+from .guards import array_of, can_rewrite, elements, shape_of
 
 _LARGEST_OPERAND = 1 << 20
 
@@ -67,9 +67,7 @@ def _batch_norm(node: Node) -> Affine:
 
 def wide(value: Value) -> Array:
     """A finite constant, as float64 unless it holds integers."""
-    array = value.const
-    need(array is not None, f"{value.name!r} is not a constant")
-    assert array is not None
+    array = array_of(value)
     need(array.dtype.kind in "fiu" and np.isfinite(array).all(), f"{value.name!r} is not finite, or has a rare type")
     return array.astype(np.float64) if array.dtype.kind == "f" else array
 

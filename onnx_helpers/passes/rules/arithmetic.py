@@ -94,12 +94,11 @@ def absorb_negation(x: Value, y: Value, node: Node | None = None) -> Any:
     return x + y if node else x - y
 
 
-@rule("node := x * Reciprocal(y)", "node := x * (1 / y)")
-def divide_directly(node: Node, x: Value, y: Value) -> Any:
-    """`x * (1 / y)` is `x / y`."""
-    need(y.dtype in (np.float32, np.float64), "the type is not float32 or float64")
+@rule("node := x * Reciprocal(root := shared(Sqrt(_)))", "node := x * (1 / (root := shared(Sqrt(_))))")
+def divide_by_root(node: Node, x: Value, root: Node) -> Any:
+    """`x * (1 / Sqrt(y))` is `x / Sqrt(y)`; the reciprocal of a root, unlike others, cannot overflow."""
     need(not shows_rounding(node.output), "a step function follows, and would show the rounding")
-    return x / y
+    return x / root.output
 
 
 @rule("(a * p) @ (b * q)", "(a * p) @ (turn := Transpose(b * q))")

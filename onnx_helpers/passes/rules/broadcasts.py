@@ -11,7 +11,7 @@ from ...index.expression import op
 from ...index.node import Node, Value
 from ...patterns.rule import need, rule
 from ...shapes.facts import Dim
-from .guards import is_quantized, shape_of
+from .guards import array_of, is_quantized, shape_of
 
 _ELEMENTWISE = f"({' | '.join(sorted(BROADCASTING - {'PRelu'}))})"
 _SPREAD = "shared(spread := (Expand | ConstantOfShape)(*_))"
@@ -47,7 +47,7 @@ def merge_expands(x: Value, first: Value, second: Value, outer: Node) -> Any:
         if sizes.fact.values is not None and _broadcast([shape_of(x), sizes.fact.values]) == shape_of(outer.output):
             return op.Expand(x, sizes)
     need(first.is_const and second.is_const, "the shapes are computed at run time")
-    both = _broadcast([np.asarray(sizes.const).tolist() for sizes in (first, second)])
+    both = _broadcast([array_of(sizes).tolist() for sizes in (first, second)])
     need(both is not None, "the shapes clash")
     return op.Expand(x, np.array(both, np.int64))
 

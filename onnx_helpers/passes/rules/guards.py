@@ -1,10 +1,10 @@
-"""Questions that rules ask about the surroundings of a match. None of them reads a weight."""
+"""Questions that rules ask about a match and its surroundings."""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from ...core.schemas import RESHAPES, UNARY
+from ...core.tensors import Array
 from ...index.node import Node, Value
 from ...patterns.rule import need
 from ...shapes.facts import Dim
@@ -24,6 +24,14 @@ def shape_of(value: Value) -> tuple[Dim, ...]:
     shape = value.shape
     need(shape is not None, f"the rank of {value.name!r} is unknown")
     return shape or ()
+
+
+def array_of(value: Value) -> Array:
+    """The value of a constant, for a rule that has made its cheaper checks first."""
+    array = value.const
+    need(array is not None, f"{value.name!r} is not a constant")
+    assert array is not None
+    return array
 
 
 def axes_of(axes: Sequence[int], value: Value) -> list[int]:
@@ -97,7 +105,7 @@ def shows_rounding(value: Value) -> bool:
     """Whether something nearby has steps, as Floor has, and so turns a change in the last bit into a large one."""
 
     def has_steps(node: Node, _: Value) -> bool:
-        dtype: Any = node.output.dtype if node.op == "Cast" else None
+        dtype = node.output.dtype if node.op == "Cast" else None
         return node.op in _STEPS or (dtype is not None and dtype.kind in "iub")
 
     return _reaches(value, _KEEP_ROUNDING, has_steps)

@@ -1,6 +1,7 @@
 """Concat and Split, and what undoes them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import accumulate
 from typing import Any
 
@@ -9,6 +10,8 @@ from ...index.node import Node, Value
 from ...patterns.rule import Unmet, need, rule
 from .guards import axes_of, is_quantized, only_reader, shape_of, size_of
 from .slices import sliced, stretch
+
+_MOST_PARTS = 256  # each reader of a part goes through all of them
 
 
 def axis_of(node: Node) -> int:
@@ -40,16 +43,24 @@ def remove_empty_parts(parts: list[Value], axis: int) -> Any:
 @rule("node := Concat(*parts)")
 def merge_concats(node: Node, parts: list[Value]) -> Any:
     """A Concat takes in the Concats along the same axis that only it reads."""
-    merged: list[Any] = []
-    for part in parts:
-        inner = part.producer
-        is_inner = inner and inner.op == "Concat" and only_reader(part) and part.readers[node] == 1
-        same_axis = (
-            inner and is_inner and (inner.param("axis") == node.param("axis") or axis_of(inner) == axis_of(node))
-        )
-        merged += inner.inputs if inner and same_axis else [part]
-    need(merged != parts, "no part is a Concat of its own along the same axis")
+    need(any(_is_nested(part) for part in parts), "no part is a Concat of its own along the same axis")
+    need(not _is_nested(node.output), "the outermost Concat takes in all at once")
+    merged, pending = [], parts[::-1]
+    while pending:
+        part = pending.pop()
+        if part.producer and _is_nested(part):
+            pending += filter(None, reversed(part.producer.inputs))
+        else:
+            merged.append(part)
     return node.rebuilt(*merged)
+
+
+def _is_nested(part: Value) -> bool:
+    inner, outer = part.producer, only_reader(part)
+    if not (inner and outer and inner.op == outer.op == "Concat" and part.readers[outer] == 1):
+        return False
+    axes = inner.param("axis"), outer.param("axis")
+    return bool(axes[0] == axes[1] or abs(axes[0] - axes[1]) == part.rank)
 
 
 @rule("node := Concat(*parts)")
@@ -58,10 +69,12 @@ def rejoin_parts(node: Node, parts: list[Value]) -> Any:
     need(sum(bool(part.producer and part.producer.op in ("Slice", "Split")) for part in parts) > 1, "nothing was cut")
     axis = axis_of(node)
     groups: list[tuple[Value | None, range, list[Value]]] = []
+    origins = {part: origin for cut in {part.producer for part in parts} for part, origin in _origins(cut, axis)}
     for part in parts:
-        source, run = _origin(part, axis)
+        source, run = origins.get(part, (None, range(0)))
         if source and groups and groups[-1][0] is source and groups[-1][1].stop == run.start:
-            groups[-1] = source, range(groups[-1][1].start, run.stop), [*groups[-1][2], part]
+            groups[-1][2].append(part)
+            groups[-1] = source, range(groups[-1][1].start, run.stop), groups[-1][2]
         else:
             groups.append((source, run, [part]))
     merged: list[Any] = []
@@ -80,17 +93,15 @@ def _is_own_slice(piece: Value, reader: Node) -> bool:
     return piece.producer is not None and piece.producer.op == "Slice" and only_reader(piece) is reader
 
 
-def _origin(part: Value, axis: int) -> tuple[Value | None, range]:
-    """The tensor from which a part was cut along this axis, and where."""
-    node = part.producer
-    try:
+def _origins(node: Node | None, axis: int) -> list[tuple[Value | None, tuple[Value | None, range]]]:
+    """Each output of a node that cuts along this axis, with the tensor that it was cut from, and where."""
+    with suppress(Unmet):
         if node and node.op == "Slice" and (cut := stretch(node))[0] == axis and cut[1]:
-            return node.inputs[0], cut[1]
-        if node and node.op == "Split" and axis_of(node) == axis:
-            return node.inputs[0], runs(node.outputs, axis)[node.outputs.index(part)]
-    except Unmet:
-        pass
-    return None, range(0)
+            return [(node.output, (node.inputs[0], cut[1]))]
+        if node and node.op == "Split" and len(node.outputs) <= _MOST_PARTS and axis_of(node) == axis:
+            places = zip(node.outputs, runs(node.outputs, axis), strict=True)
+            return [(part, (node.inputs[0], run)) for part, run in places]
+    return []
 
 
 @rule("node := Concat(shared(split := Split(x, *_)), *_)")
@@ -113,7 +124,7 @@ def cancel_concat_split(split: Node, concat: Node, parts: list[Value]) -> Any:
 @rule("cut := (Slice | Gather)(concat := shared(Concat(*parts)), *_)")
 def pick_from_concat(cut: Node, concat: Node, parts: list[Value]) -> Any:
     """A Slice or Gather that stays within one part of a Concat reads that part."""
-    need(not is_quantized(concat), "it is quantised")
+    need(len(parts) <= _MOST_PARTS and not is_quantized(concat), "it has very many parts, or is quantised")
     axis, index = axis_of(concat), cut.inputs[-1]
     is_single = cut.op == "Gather" and index is not None and index.is_const and index.rank == 0
     if is_single:

@@ -7,8 +7,9 @@ import numpy as np
 from ...core.tensors import Array
 from ...index.node import Node, Value
 from ...patterns.rule import need
+from ...patterns.settings import setting
 from .affine import narrowed, wide
-from .guards import can_rewrite, elements, is_quantized, shape_of
+from .guards import SMALL, array_of, can_rewrite, elements, is_quantized, shape_of
 
 _CHANNELS_LAST = ("Gemm", "MatMul", "LayerNormalization", "RMSNormalization")
 _WITHOUT_BIAS = ("MatMul", "RMSNormalization")
@@ -29,6 +30,12 @@ def weight_of(layer: Node) -> Value:
     return weight
 
 
+def is_padded(layer: Node) -> bool:
+    """Whether a layer may read zeros beyond its input."""
+    is_automatic = layer.param("auto_pad", "").startswith("SAME") and set(setting(layer, "kernel_shape")) != {1}
+    return is_automatic or any(layer.param("pads", ()))
+
+
 def then(layer: Node, scale: Array | None, shift: Array | None) -> Any:
     """The layer, changed so that it gives `output * scale + shift`."""
     weight = weight_of(layer)
@@ -42,6 +49,7 @@ def then(layer: Node, scale: Array | None, shift: Array | None) -> Any:
         bias = None if bias is None else bias * scale
     if shift is not None:
         shift = _per_channel(layer, shift, rank, channels)
+        need(scale is not None or bias is None or _survives(shift, bias, weight), "the shift would be rounded away")
         bias = shift if bias is None else bias + shift
     bias = None if bias is None else narrowed(bias, weight.dtype)
     if scale is not None:
@@ -56,16 +64,12 @@ def after(layer: Node, x: Value, scale: Array | None, shift: Array | None) -> An
     need(shape_of(x) == layer.inputs[0].shape and not layer.param("transA"), "the input is broadcast or transposed")
     shape: Any = shape_of(weight)
     rank, groups = len(shape_of(x)), layer.param("group", 1)
-    channels = shape[1] * groups if layer.op == "Conv" else shape[layer.param("transB", 0)]
+    channels = shape[1] * groups if layer.op == "Conv" else shape[bool(layer.param("transB"))]
     bias = _bias(layer)
     if scale is not None:
         scale = _per_channel(layer, scale, rank, channels)
     if shift is not None:
-        is_padded = any(layer.param("pads", ())) or layer.param("auto_pad", "").startswith("SAME")
-        need(
-            layer.op in ("Conv", "Gemm") and not (is_padded and (any(layer.param("pads", ())) or max(shape[2:]) > 1)),
-            "the layer pads with zeros, which are not shifted, or has no bias",
-        )
+        need(layer.op in ("Conv", "Gemm") and not is_padded(layer), "its padding is not shifted, or it has no bias")
         shift = _per_channel(layer, shift, rank, channels)
         is_mild = weight.dtype != np.float16 and np.abs(shift).max(initial=0) <= _LARGEST_INPUT_SHIFT
         need(
@@ -76,6 +80,12 @@ def after(layer: Node, x: Value, scale: Array | None, shift: Array | None) -> An
     bias = None if bias is None else narrowed(bias, weight.dtype)
     new_weight = weight if scale is None else _scaled(weight, *_input_layout(layer, scale, shape))
     return _rebuilt(layer, x, new_weight, bias)
+
+
+def _survives(shift: Array, bias: Array, weight: Value) -> bool:
+    """Whether half the digits of a shift, which may be an epsilon that guards a logarithm, are left in the sum."""
+    dtype: Any = weight.dtype
+    return not 0 < np.abs(shift).max(initial=0) < np.abs(bias).max(initial=0) * np.sqrt(np.finfo(dtype).eps)
 
 
 def _rebuilt(layer: Node, x: Any, weight: Any, bias: Array | None) -> Any:
@@ -89,6 +99,7 @@ def _bias(layer: Node) -> Array | None:
     if bias is None:
         return None
     need(bias.rank == 1 or can_rewrite(bias), "the bias is large and shared")
+    need(elements(bias) <= SMALL or shape_of(bias)[-1] != 1, "a long column of biases would become a matrix")
     return np.asarray(wide(bias) * layer.param("beta", 1))
 
 
@@ -127,13 +138,12 @@ def _input_layout(layer: Node, scale: Array, shape: Any) -> tuple[tuple[int, ...
 
 def _scaled(weight: Value, layout: tuple[int, ...], scale: Array) -> Array:
     need(can_rewrite(weight) and elements(weight), "the weight is shared, and a copy would make the file larger")
-    array = weight.const
-    assert array is not None
+    array = array_of(weight)
     with np.errstate(all="ignore"):
         exact = array.reshape(layout) * scale.astype(np.promote_types(array.dtype, np.float32))
     result = narrowed(exact, array.dtype)
     if array.dtype == np.float16:  # whose range is so short that one channel can fall out of it
-        axes = tuple(axis for axis, size in enumerate(np.shape(scale[None] if scale.ndim == 1 else scale)) if size == 1)
+        axes = tuple(axis for axis, size in enumerate(np.atleast_2d(scale).shape) if size == 1)
         error, largest = np.abs(result - exact).max(axes), np.abs(exact).max(axes)
         need((error <= largest * 2.0**-9).all(), "the weights of a channel would underflow in float16")
     return result.reshape(array.shape)
@@ -141,8 +151,7 @@ def _scaled(weight: Value, layout: tuple[int, ...], scale: Array) -> Array:
 
 def _response(layer: Node, weight: Value, shift: Array) -> Array:
     """What the layer, without its bias, gives for an input that is `shift` everywhere."""
-    array = weight.const
-    assert array is not None
+    array = array_of(weight)
     need(array.size, "the weight is empty")
     layout, spread = _input_layout(layer, shift, array.shape)
     if layer.op == "Conv":

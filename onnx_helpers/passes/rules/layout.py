@@ -3,14 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
 from ...core.schemas import BROADCASTING, REDUCTIONS, UNARY
 from ...index.node import Node, Value
 from ...index.replace import is_needless, replace, replace_all
 from ...index.scope import Scope
 from ...patterns.settings import setting
-from .guards import can_rewrite, elements, is_quantized
+from .guards import array_of, can_rewrite, elements, is_quantized
 from .transposes import transposed
 
 _ELEMENTWISE = UNARY | BROADCASTING
@@ -74,7 +72,7 @@ def _region(start: Value, rank: int, places: dict[Node, int], seen: set[Node]) -
     values = [start]
     for value in values:
         makers = [value.producer] if value.producer and _keeps_rank(value.producer) else []
-        for node in (*makers, *(reader for reader in value.readers if value in _operands(reader))):
+        for node in (*makers, *(each for each in value.readers if each not in seen and value in _operands(each))):
             if node not in seen and node in places and _can_turn(node, rank):
                 seen.add(node)
                 region[node] = None
@@ -124,7 +122,7 @@ def _saving(region: Region, perm: list[int]) -> int:
         for value in filter(None, node.outputs):
             if order == sorted(order):
                 continue
-            turns = [reader for reader in value.readers if reader.op == "Transpose" and reader.scope is node.scope]
+            turns = {reader for reader in value.readers if reader.op == "Transpose" and reader.scope is node.scope}
             undoing = [turn for turn in turns if setting(turn, "perm") == _inverse(order)]
             saving += len(undoing) - max(sum(turn.output.is_kept for turn in undoing) - 1, 0)
             others = (reader for reader in value.readers if reader not in turns)
@@ -173,7 +171,7 @@ def _before(value: Value, perm: list[int]) -> Any:
     if _is_neutral(value):
         return value
     if can_rewrite(value):
-        array = np.asarray(value.const)
+        array = array_of(value)
         return array.reshape((1,) * (len(perm) - array.ndim) + array.shape).transpose(back)
     return transposed(value, back)
 

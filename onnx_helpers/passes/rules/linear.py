@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from ...core.schemas import RESHAPES
 from ...index.expression import op
 from ...index.node import Node, Value
 from ...patterns.rule import Const, need, rule
-from .affine import affine, narrowed, wide
-from .guards import can_rewrite, ends_fused_form, fits_in, is_quantized, shape_of, shows_rounding
+from .affine import affine, narrowed, operands, wide
+from .guards import can_rewrite, ends_fused_form, fits_in, is_quantized, private_producer, shape_of, shows_rounding
 from .layers import after, then, weight_of
 
+_MOST_MOVES = 4
 _LINEAR = "Conv | ConvTranspose | Gemm | MatMul"
 _NORMS = "BatchNormalization | InstanceNormalization | GroupNormalization | LayerNormalization | RMSNormalization"
 _LAYER = f"(layer := ({_LINEAR} | {_NORMS})(*_))"
@@ -31,6 +33,7 @@ def fold_batch_norm(layer: Node, norm: Node) -> Any:
 def fold_output_scale(layer: Node, step: Node) -> Any:
     """A constant scale per channel goes into the weights of the layer before it."""
     weight_of(layer)
+    need(not shows_rounding(step.output), "a step function follows, and would show the rounding")
     return then(layer, *affine(step)[1:])
 
 
@@ -45,11 +48,41 @@ def fold_output_shift(layer: Node, step: Node) -> Any:
 @rule("step := (Mul | Div)((layer := MatMul(_, _)) + bias, _)")
 def fold_scale_past_bias(layer: Node, bias: Value, step: Node) -> Any:
     """A constant scale goes into the MatMul and the Add before it."""
-    weight = weight_of(layer)
+    weight_of(layer)
+    need(not shows_rounding(step.output), "a step function follows, and would show the rounding")
+    return _scaled_with_bias(layer, bias, affine(step).scale)
+
+
+def _scaled_with_bias(layer: Node, bias: Value, scale: Any) -> Any:
+    need(can_rewrite(bias) and fits_in(bias.shape, layer.output.shape), "the bias is shared, computed, or broadcasts")
+    need(scale.size == 1 or shape_of(bias)[-1:] != (1,), "the bias would grow")
+    new_bias = narrowed(wide(bias) * scale, bias.dtype)
+    return then(layer, scale, None) + new_bias
+
+
+@rule("step := (Mul | Div)(move := (Reshape | Transpose | Flatten | Squeeze | Unsqueeze)(*_), _)")
+def fold_scale_past_reshapes(step: Node, move: Node) -> Any:
+    """A scale by one number goes past reshapes and Transposes into the linear layer before them."""
     scale = affine(step).scale
-    need(can_rewrite(bias) and not shows_rounding(step.output), "the bias is not a constant of its own")
-    need(fits_in(bias.shape, layer.output.shape), "the bias broadcasts")
-    return then(layer, scale, None) + narrowed(wide(bias) * scale, weight.dtype)
+    need(scale is not None and scale.size == 1 and fits_in(scale.shape, move.output.shape), "it is not one number")
+    moves: list[Node] = []
+    node: Node | None = move
+    while node and node.inputs[0] and len(moves) < _MOST_MOVES and (node.op in RESHAPES or node.op == "Transpose"):
+        moves.append(node)
+        node = private_producer(node.inputs[0])
+    need(node and not shows_rounding(step.output), "the layer has other readers, or a step function follows")
+    assert node and scale is not None
+    if node.op == "Add" and (pair := operands(node)):
+        layer = private_producer(pair[0])
+        need(layer and layer.op == "MatMul", "no linear layer comes before")
+        assert layer
+        result = _scaled_with_bias(layer, pair[1], scale.reshape(()))
+    else:
+        need(node.op in ("Conv", "ConvTranspose", "Gemm", "MatMul"), "no linear layer comes before")
+        result = then(node, scale.reshape(()), None)
+    for node in reversed(moves):
+        result = node.rebuilt(result, *node.inputs[1:])
+    return result
 
 
 @rule(f"layer := ({_LINEAR})(step := (Mul | Div | Neg)(*_), *_)")
@@ -68,6 +101,20 @@ def fold_input_shift(layer: Node, step: Node) -> Any:
 def fold_input_batch_norm(layer: Node, step: Node) -> Any:
     """BatchNormalization goes into the Gemm or unpadded Conv after it."""
     return _fold_input(layer, step)
+
+
+@rule("layer := (Conv | ConvTranspose | MatMul)(outer := (Add | Sub)(step := (Mul | Div)(*_), _), *_)")
+def fold_scale_past_shift(layer: Node, outer: Node, step: Node) -> Any:
+    """Where a layer cannot take in the shift of `x * a + b`, it takes the scale, and `x + b / a` is left."""
+    weight = weight_of(layer)
+    need(not ends_fused_form(step) and not is_quantized(step), "runtimes fuse the scale with what comes before")
+    (x, scale, _), (_, sign, shift) = affine(step), affine(outer)
+    assert scale is not None and shift is not None
+    need(sign is None and weight.dtype != np.float16 and np.abs(scale).min(initial=1) > 1e-6, "the shift may overflow")
+    need(scale.size == 1 or scale.shape == shift.shape or shift.size == 1, "the shift would grow")
+    new_shift = narrowed(shift / scale, weight.dtype)
+    scaled = after(layer, x, scale, None)
+    return layer.rebuilt(x + new_shift, *scaled.inputs[1:])
 
 
 def _fold_input(layer: Node, step: Node) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from ...index.expression import Expression, op
 from ...index.node import Node, Value
 from ...patterns.rule import need, rule
-from .guards import elements, fits_in, is_quantized
+from .guards import array_of, elements, fits_in, is_quantized
 
 _OPPOSITE = {"Less": "GreaterOrEqual", "Greater": "LessOrEqual", "LessOrEqual": "Greater", "GreaterOrEqual": "Less"}
 _BOUND = "(Clip | Relu | Min | Max)"
@@ -39,7 +39,7 @@ def _bounds(node: Node) -> tuple[Value, Any, Any]:
     need(len(others) == 1, "it has more than two operands")
     x, limit = (others[0], x) if x.is_const else (x, others[0])
     need(limit.is_const and elements(limit) == 1 and fits_in(limit.shape, x.shape), "the bound is not one number")
-    bound = np.ravel(limit.const).tolist()[0]  # type: ignore[arg-type]
+    bound = array_of(limit).item()
     need(not math.isnan(bound), "the bound is NaN")
     return (x, bound, math.inf) if node.op == "Max" else (x, -math.inf, bound)
 
@@ -55,15 +55,6 @@ def merge_wheres(c: Value, x: Value, y: Value, other: Value) -> Any:
     """A Where inside another on the same condition is decided."""
     need(any(fits_in(other.shape, value.shape) for value in (c, x, y)), "the operand that is never picked broadcasts")
     return op.Where(c, x, y)
-
-
-@rule("Where(condition, yes, no)")
-def where_to_condition(condition: Value, yes: Value, no: Value) -> Any:
-    """A Where between true and false is its condition."""
-    need(yes.is_const and no.is_const and yes.dtype == np.bool_, "the operands are not constant truths")
-    need(fits_in(yes.shape, condition.shape) and fits_in(no.shape, condition.shape), "they broadcast")
-    need(np.all(yes.const) and not np.any(no.const), "they are not true and false")
-    return condition
 
 
 @rule("Not(test := (Less | Greater | LessOrEqual | GreaterOrEqual)(x, y))")

@@ -7,7 +7,7 @@ import numpy as np
 from ...index.node import Node, Value
 from ...patterns.rule import Const, need, rule
 from ...patterns.settings import setting
-from .guards import fits_in, shape_of, shows_zero_sign
+from .guards import array_of, fits_in, shape_of, shows_zero_sign
 from .slices import INT64_MAX
 
 
@@ -141,3 +141,12 @@ def remove_decided_where(node: Node, condition: Value, x: Value, y: Value) -> Va
     picked = x if np.all(mask) else y
     need(fits_in(condition.shape, picked.shape) and shape_of(picked) == node.output.shape, "it broadcasts")
     return picked
+
+
+@rule("ScatterND(x, indices, updates)")
+def remove_whole_scatter(x: Value, indices: Value, updates: Value) -> Value:
+    """A ScatterND that overwrites every row, in order, is its updates."""
+    need(indices.is_const and indices.shape == (shape_of(x)[0], 1), "it does not list as many rows as there are")
+    rows = array_of(indices).ravel()
+    need(np.array_equal(rows, np.arange(rows.size)), "the rows are not in order")
+    return updates

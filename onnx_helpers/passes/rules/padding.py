@@ -32,6 +32,7 @@ def _joined(pad: Node, layer: Node) -> list[int]:
     """The layer's own `pads` with those of the Pad."""
     need(layer.param("auto_pad") in ("NOTSET", "VALID"), "the layer works out its own padding")
     need(not is_quantized(pad), "the Pad is quantised")
+    need(not any(0 in (x.shape or ()) for x in pad.inputs[:1] if x), "the input is empty")
     pads = widths(pad)
     before, behind = pads[: len(pads) // 2], pads[len(pads) // 2 :]
     need(not any(before[:2] + behind[:2]), "it pads the batch or the channels")

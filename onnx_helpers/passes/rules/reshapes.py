@@ -8,7 +8,7 @@ from ...index.expression import op
 from ...index.node import Node, Value
 from ...patterns.rule import need, rule
 from ...shapes.facts import Dim
-from .guards import axes_of, can_rewrite, elements, is_quantized, private_producer, shape_of
+from .guards import array_of, axes_of, can_rewrite, elements, is_quantized, private_producer, shape_of
 
 RESHAPE = "(Reshape | Flatten | Squeeze | Unsqueeze)"
 _LONGEST_CHAIN = 8
@@ -123,7 +123,7 @@ def unwrap_gemm(outer: Node, gemm: Node, rows: Node, x: Value, w: Value, c: Valu
     need(c is None or set(shape_of(c)[:-1]) <= {1}, "the bias differs from row to row")
     need(not is_quantized(gemm, rows, outer), "it is quantised")
     need(not gemm.param("transB") or can_rewrite(w), "the weight is transposed, and is shared or not constant")
-    product = op.MatMul(x, w.const.T if gemm.param("transB") else w)  # type: ignore[union-attr]
+    product = op.MatMul(x, array_of(w).T if gemm.param("transB") else w)
     return product + c if c else product
 
 

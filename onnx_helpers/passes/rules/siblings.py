@@ -13,7 +13,7 @@ from ...index.scope import Scope
 from ...patterns.rule import Unmet, need
 from ...patterns.settings import setting
 from .branches import can_hoist
-from .guards import can_rewrite, is_quantized, shape_of, size_of
+from .guards import array_of, can_rewrite, is_quantized, shape_of, size_of
 from .layers import weight_of
 from .slices import stretch
 
@@ -61,11 +61,11 @@ def merge_sibling_layers(scope: Scope) -> int:
     """MatMuls or Gemms with one input, such as those for query, key and value, become one and a Split."""
     changes = 0
     for layers in _families(scope, ("MatMul", "Gemm"), _kind_of_layer):
-        if len(layers) < 3 and not can_hoist([layer.output for layer in layers], -1):
+        if len(layers) < 3 and not can_hoist([layer.output for layer in layers]):
             continue
-        first, axis = layers[0], 1 - layers[0].param("transB", 0)
+        first, axis = layers[0], 0 if layers[0].param("transB") else 1
         weights = [weight_of(layer) for layer in layers]
-        inputs: list[Any] = [first.inputs[0], np.concatenate([np.asarray(each.const) for each in weights], axis)]
+        inputs: list[Any] = [first.inputs[0], np.concatenate([array_of(each) for each in weights], axis)]
         if first.input(2):
             inputs.append(np.concatenate([np.asarray(layer.param("C"), weights[0].dtype) for layer in layers]))
         sizes = [size_of(weight, axis) for weight in weights]

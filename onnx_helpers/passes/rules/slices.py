@@ -8,7 +8,7 @@ from ...index.expression import op
 from ...index.node import Node, Value
 from ...patterns.rule import Const, need, rule
 from ...patterns.settings import setting
-from .guards import SMALL, axes_of, elements, is_quantized, shape_of, size_of
+from .guards import SMALL, array_of, axes_of, elements, is_quantized, shape_of, size_of
 from .reshapes import RESHAPE
 
 INT64_MAX = 2**63 - 1
@@ -77,7 +77,7 @@ def merge_gathers(x: Value, first: Value, second: Const, one: int, other: int, i
     size = size_of(first, position)
     need(((-size <= second) & (second < size)).all(), "an index is out of range")
     need(elements(first) * second.size <= SMALL * size, "there would be many indices")
-    return op.Gather(x, np.asarray(np.take(np.asarray(first.const), second, position)), axis=one)
+    return op.Gather(x, np.asarray(np.take(array_of(first), second, position)), axis=one)
 
 
 @rule(f"outer := {RESHAPE}(inner := Gather(x, indices, axis=axis), *_)")
@@ -89,7 +89,7 @@ def fold_reshape_into_gather(outer: Node, inner: Node, x: Value, indices: Value,
     need(end >= axis and shape[:axis] == source[:axis] and shape[end:] == source[axis + 1 :], "other axes change")
     sizes = [size for size in shape[axis:end] if isinstance(size, int)]
     need(len(sizes) == end - axis and np.prod(sizes) == elements(indices), "the new axes are not fixed")
-    return op.Gather(x, np.reshape(np.asarray(indices.const), sizes), axis=axis)
+    return op.Gather(x, np.reshape(array_of(indices), sizes), axis=axis)
 
 
 @rule(f"outer := {RESHAPE}(inner := Slice(x, *_), *_)")

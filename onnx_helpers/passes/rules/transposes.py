@@ -52,7 +52,7 @@ def fold_transpose_into_gemm(gemm: Node, a: Value, b: Value, c: Value | None = N
     """The Transpose of an operand becomes the `transA` or `transB` of a Gemm."""
     need(not is_quantized(gemm) and not _is_dequantized(a, b), "it is quantised")
     flag = "transB" if turn else "transA"
-    return gemm.rebuilt(a, b, c, **{flag: 1 - gemm.param(flag)})
+    return gemm.rebuilt(a, b, c, **{flag: int(not gemm.param(flag))})
 
 
 @rule("product := Transpose(a, perm=[1, 0]) @ b", "product := a @ (turn := Transpose(b, perm=[1, 0]))", since=11)

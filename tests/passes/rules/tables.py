@@ -17,7 +17,7 @@ from onnx_helpers.passes.rules.stock import PASSES, RULES
 from onnx_helpers.patterns.driver import apply_rules
 from tests.support import assert_same, copy, ops, parse, random_feeds, run
 
-LITERAL = re.compile(r"\[[^\]]*\]+|(?<![\w.])-?(?:inf|\d[\d.]*(?:e-?\d+)?)")
+LITERAL = re.compile(r"\[\[.*?\]\]|\[[^\]]*\]|(?<![\w.])-?(?:inf|\d[\d.]*(?:e-?\d+)?)")
 
 
 def build(inputs, body, opset=17, **weights):

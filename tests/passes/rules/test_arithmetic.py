@@ -18,6 +18,9 @@ merge_constant_arithmetic
 absorb_negation
     float[N] x, float[N] z | p = Neg(z); y = Add(p, x); q = Neg(x); y1 = Sub(z, q) | Sub Add
     float[N] x, float[N] z | p = Neg(z); y = Sub(p, x) | -
+divide_by_root
+    float[N] x | p = Abs(x); q = Sqrt(p); r = Div(1.0, q); y = Mul(r, x) | Abs Sqrt Div
+    float[N] x | r = Reciprocal(x); y = Mul(r, x) | -
 merge_product_scales
     float[N,4] x, float[T,4] z | p = Mul(x, 0.5); q = Mul(z, 3.0); t = Transpose(q); y = MatMul(p, t)
             | Mul Transpose MatMul

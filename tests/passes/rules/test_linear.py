@@ -31,9 +31,20 @@ fold_output_shift
     float[3,4] x | p = Gemm<beta=2.0, transB=1>(x, w6x4, b3x6); y = Add(p, c6) | Gemm
     float[N,4,5] x | p = InstanceNormalization(x, w4, b4); y = Sub(p, 2.0) | InstanceNormalization
     float[N,4,5] x | p = Conv(x, w1x4x3); y = Add(p, c6x1) | -
+    float[N,4,5] x | p = Conv(x, w6x4x3, b6); y = Add(p, 1e-12) | -
 fold_scale_past_bias
     float[N,T,4] x | p = MatMul(x, w4x6); q = Add(b6, p); y = Mul(q, c6) | MatMul Add
     float[N,T,4] x, float[6] z | p = MatMul(x, w4x6); q = Add(z, p); y = Mul(q, c6) | -
+fold_scale_past_reshapes
+    float[N,T,4] x | p = MatMul(x, w4x6); q = Add(p, b6); r = Reshape(q, [0,0,2,3]); s = Transpose(r); y = Div(s, 3.0)
+            | MatMul Add Reshape Transpose
+    float[N,4,5] x | p = Conv(x, w6x4x3, b6); q = Flatten(p); y = Mul(q, 3.0) | Conv Flatten
+    float[N,4,5] x | p = Conv(x, w6x4x3); q = Transpose<perm=[0,2,1]>(p); y = Mul(q, c3x1) | -
+    float[N,4,5] x | y1 = Conv(x, w6x4x3); q = Flatten(y1); y = Mul(q, 3.0) | -
+fold_scale_past_shift
+    float[N,4,5] x | p = Mul(x, c4x1); q = Add(p, 2.0); y = Conv<pads=[1,1]>(q, w6x4x3, b6) | Add Conv
+    float[N,4,5] x | p = Mul(x, 0.0); q = Add(p, 2.0); y = Conv<pads=[1,1]>(q, w6x4x3) | -
+    float[N,4,5] x | p = Mul(x, c5); q = Add(p, 2.0); y = Conv<pads=[1,1]>(q, w6x4x3) | -
 fold_input_scale
     float[N,4,5] x | p = Mul(x, c4x1); y = Conv<group=2, pads=[1,1]>(p, w6x2x3) | Conv
     float[N,4,5] x | p = Div(x, c4x1); y = ConvTranspose<group=2>(p, w4x3x3) | ConvTranspose

@@ -57,6 +57,10 @@ remove_noop_logic
 remove_decided_where
     float[N] x, bool[N] c | a = Where(c, x, x); y = Relu(a) | Relu
     float[N] x, bool[2,N] c | a = Where(c, x, x); y = Relu(a) | -
+remove_whole_scatter
+    float[2,N] x, float[2,N] z | a = ScatterND(x, [[0],[1]], z); y = Relu(a) | Relu
+    float[2,N] x, float[2,N] z | a = ScatterND(x, [[1],[0]], z); y = Relu(a) | -
+    float[2,N] x, float[2,N] z | a = ScatterND<reduction="add">(x, [[0],[1]], z); y = Relu(a) | -
 remove_noop_cast
     float[N] x | a = Cast<to=1>(x); y = Relu(a) | Relu
     float[N] x | a = Cast<to=11>(x); y = Neg(a) | -

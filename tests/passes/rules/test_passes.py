@@ -29,6 +29,7 @@ hoist_above_split
     float[N,T,12] x | p, q = Split<axis=2>(x, [4,8]); r = Add(p, a4); s = Add(2.0, q); t = Reshape(r, [0,0,1,4]);
             u = Reshape(s, [0,0,2,4]); y = Transpose<perm=[0,2,1,3]>(t); y1 = Transpose<perm=[0,2,1,3]>(u)
             | Add Reshape Transpose Split
+    float[N,6] x | p, y1, q = Split<axis=1>(x); y = Add(p, a2); y2 = Add(b2, q) | Add Split
     float[N,4] x | p, q = Split<axis=1>(x); y = Elu(p); y1 = Elu<alpha=2.0>(q) | -
     float[N,4] x | p, q = Split<axis=1>(x); y = Sub(p, 1.0); y1 = Sub(1.0, q) | -
     float[2,4] x | p, q = Split<axis=1>(x); y = Mul(p, a2x1); y1 = Mul(q, b2x1) | -
