@@ -5,27 +5,28 @@ from dataclasses import dataclass, field
 
 from ..core.report import Report, Table
 from ..core.text import counted
-from ..graph.access import Source, copied, editing, indexed
+from ..graph.access import Source, copied, editing
 from ..index.costs import multiply_accumulates, tensor_bytes
 from ..index.node import Node
 from ..index.scope import Scope
+from ..passes.fold import Folder
 from . import catalog
 from .faults import Fault, judged
 from .hazards import hazards
-from .profile import Target, label
+from .profile import Target, conditions, label
 from .segments import pieces
 
 _FIXES = {
-    "static": "fix the input shapes with oh.lower(input_shapes=...); a shape that depends on data stays on the host",
+    "static": "give oh.lower the input_shapes; what depends on data stays on the host",
     "type": "oh.lower leaves integer and boolean work to the host",
     "rank": "oh.lower takes the graph to 4-D",
     "keeps_batch": "oh.lower moves the work off the batch axis",
     "axes": "oh.lower moves the work to an axis that the target takes",
     "heads": "oh.lower writes the product as an Einsum",
     "constant": "make it constant (oh.input_to_const), or leave the node to the host",
-    "operator": "oh.lower replaces it if a rule gives an exact equivalent; else write one, or leave it to the host",
+    "operator": "oh.lower replaces it if a rule applies; else write one",
 }
-_OTHER_FIX = "oh.lower rewrites the node if a rule gives an exact form that fits; else change it in the source model"
+_OTHER_FIX = "oh.lower rewrites it if a rule applies; else change the source model"
 _SHOWN_SEGMENTS = 20
 
 
@@ -60,11 +61,12 @@ class Audit(Report):
     """One for each node that the target refuses."""
     segments: list[Segment]
     """The pieces that run on the device, in order."""
-    warnings: list[Finding] = field(default_factory=list)
+    warnings: list[Finding]
     """What would be accepted, and then give wrong numbers."""
+    _scope: Scope = field(repr=False, compare=False)
 
     def __bool__(self) -> bool:
-        return not self.findings
+        return not self.findings and len(self.segments) == 1
 
     def _headline(self) -> str:
         counts = [counted(len(self.findings), "finding"), counted(len(self.segments), "segment")]
@@ -97,7 +99,15 @@ def audit(model: Source, target: catalog.TargetSpec = "mla") -> Audit:
     >>> bool(report), report.findings[0].reason
     (False, 'BatchNormalization is not supported in bfloat16')
     """
-    return audit_scope(indexed(model), catalog.target(target))
+    profile = catalog.target(target)
+    with editing(copied(model)) as scope:  # folded, so that what reads a computed constant is judged by its value
+        lacking = {node: node.name for node in scope.nodes if conditions(profile, node.op) is None}
+        Folder(scope).run()
+        report = audit_scope(scope, profile)
+    cause, fix = "it computes a constant with an operator that is not supported", "oh.fold_constants removes it"
+    folded = [node for node in lacking if not node.alive and node.op != "Constant"]
+    report.findings += [Finding(lacking[node], node.op, cause, f"{node.op}: {cause}", fix) for node in folded]
+    return report
 
 
 def audit_scope(scope: Scope, target: Target) -> Audit:
@@ -116,7 +126,7 @@ def audit_scope(scope: Scope, target: Target) -> Audit:
     ]
     findings = [_finding(node, found) for node, found in refused.items()]
     warnings = [Finding(node.name, node.op, *words) for node, *words in hazards(scope, target)]
-    return Audit(label(target), findings, segments, warnings)
+    return Audit(label(target), findings, segments, warnings, scope)
 
 
 def _finding(node: Node, found: list[Fault]) -> Finding:

@@ -61,14 +61,15 @@ def _read(path: Path, amending: tuple[Path, ...]) -> Target:
         data = path.read_bytes()
     except OSError as error:
         raise FileError(f"cannot read the target {str(path)!r}: {error.strerror}") from error
-    text = data.decode(json.detect_encoding(data), "replace")
+    lines = [*re.split(r"\r\n?|\n", data.decode(json.detect_encoding(data), "replace")), ""]
+    text = "\n".join(lines)
     try:
         if path.suffix.lower() == ".json":
-            return with_table(_shipped("mla"), json.loads(text), path.name)
+            return with_table(_shipped("mla"), text, path.name)
         return _profile(tomllib.loads(text), path, amending)
     except (ValueError, RecursionError) as error:
         line = re.search(r"line (\d+)", str(error)) if not isinstance(error, UsageError) else None
-        quoted = f": {text.split(chr(10))[int(line[1]) - 1].strip()[:80]}" if line else ""
+        quoted = f": {lines[int(line[1]) - 1].strip()[:80]}" if line else ""
         raise UsageError(f"{path}: {error}{quoted}") from None
 
 

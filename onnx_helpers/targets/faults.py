@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 from ..core.schemas import all_signatures
 from ..index.node import Node
-from .measures import FLAGS, Unknown, measure, shape
+from .measures import Unknown, measure, shape
 from .profile import Conditions, Target, conditions
 from .requirements import Requirement, shown
 
 _FLAG_FAULTS = {
-    ("static", False): "a shape is not static",
-    ("keeps_batch", False): "it changes or works along the batch axis",
+    "static": "a shape is not static",
+    "keeps_batch": "it changes or works along the batch axis",
 }
 
 
@@ -49,8 +49,10 @@ def _broken(node: Node, asked: Conditions, target: Target, prefix: str) -> list[
     found: list[Fault] = []
     for key, requirement in asked.items():
         if key == "any":
+            # The nearest form says best what to change.
             forms = [_broken(node, form, target, prefix) for form in requirement]
-            found += min(forms, key=len)  # the nearest form says best what to change
+            nearest = min(forms, key=len)
+            found += nearest
         elif key == "constant":
             names = [name for name in requirement.among if not _is_constant(node, name)]
             found += [Fault(key, *[f"{prefix}{name} must be constant"] * 2) for name in names]
@@ -68,7 +70,7 @@ def _tested(node: Node, key: str, requirement: Requirement, target: Target, pref
             return None
     except Unknown as unknown:
         return Fault("static" if key == "static" else "unknown", *[f"{prefix}{unknown}"] * 2)
-    if key in FLAGS and (plain := _FLAG_FAULTS.get((key, values[0]))):
+    if not any(values) and (plain := _FLAG_FAULTS.get(key)):
         return Fault(key, prefix + plain, prefix + plain)
     cause = f"{prefix}{key} must be {requirement}"
     return Fault(key, cause, f"{cause}, and is {shown(values[0] if len(values) == 1 else values)}")

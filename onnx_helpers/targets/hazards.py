@@ -63,7 +63,7 @@ def _overflows(scope: Scope, float_type: str) -> Iterator[tuple[Node, str, str, 
                     yield (
                         node,
                         f"a constant overflows {float_type}",
-                        f"{value.name!r} holds {largest:.8g}, which overflows {float_type}, and 0 times infinity is NaN",
+                        f"{value.name!r} holds {largest:.8g}, which overflows {float_type}; 0 × infinity is NaN",
                         f"use a constant that {float_type} holds; -1e4 is enough for a mask",
                     )
 

@@ -92,7 +92,7 @@ def axes(node: Node) -> list[int]:
 
 
 def kernel(node: Node) -> list[int]:
-    """The sides of a kernel or a window; for a reduction, the sizes of the spatial axes that it reduces."""
+    """The sides of a kernel or a window; for a reduction, the sizes of the axes that it reduces."""
     if node.op in _WEIGHTED:
         return _sizes(shape(node.input(1))[2:])
     if (sides := setting(node, "kernel_shape")) is not None:
@@ -100,7 +100,7 @@ def kernel(node: Node) -> list[int]:
     dims = shape(node.input(0))
     if node.op.startswith("Global"):
         return _sizes(dims[2:])
-    return _sizes([dims[axis] for axis in axes(node) if axis > 1 or node.op not in REDUCTIONS])
+    return _sizes([dims[axis] for axis in axes(node)])
 
 
 def strides(node: Node) -> list[int]:
@@ -161,7 +161,7 @@ def _is_global(node: Node) -> bool:
 
 
 def _is_depthwise(node: Node) -> bool:
-    return 1 != setting(node, "group", 1) == shape(node.input(0))[1] == shape(node.output)[1]
+    return bool(1 != setting(node, "group", 1) == shape(node.input(0))[1] == shape(node.output)[1])
 
 
 def _einsum_terms(node: Node) -> list[str]:
@@ -262,12 +262,25 @@ WORDS = {
 }
 """The measures that are one of a few words."""
 
+_ONLY_FOR = {
+    "scales": ("Resize", "Upsample"),
+    "depthwise": _WEIGHTED,
+    "buffer_banks": _WEIGHTED,
+    "heads": ("MatMul",),
+    "batched_product": ("Einsum",),
+    "exponent": ("Pow",),
+    "min": ("Clip",),
+    "max": ("Clip",),
+    "constant_value": ("Pad",),
+}
 # Before opset 11 Resize has these settings without saying so.
 _IMPLIED = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 
 
 def measure(node: Node, key: str) -> list[Any]:
     """A measure, an attribute or a constant input, as a flat list. It is empty where the node has no such thing."""
+    if key in _ONLY_FOR and node.op not in _ONLY_FOR[key]:
+        return []
     found = MEASURES[key](node) if key in MEASURES else setting(node, key, _IMPLIED.get(key))
     if key == "axis" and isinstance(found, int) and found < 0:
         found += len(shape(node.input(0)))

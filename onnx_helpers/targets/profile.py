@@ -11,7 +11,7 @@ Conditions: TypeAlias = Mapping[str, Any]
 
 
 class Layout(NamedTuple):
-    """The form that a lowered model must take. Axes are those of a 4-D tensor, and None where the operator is lacking."""
+    """The form that a lowered model must take. Axes are of a 4-D tensor, and None where the operator is lacking."""
 
     rank: int | None
     softmax_axis: int | None

@@ -17,7 +17,9 @@ KEYS = ("name", "precision", "precisions", "level", "sources", "every", "operato
 BLANK = Target("custom", "float32", ("float32",), 2, (), MappingProxyType({}), MappingProxyType({}))
 PRECISIONS = {
     **{name: name for name in ("float32", "float16", "bfloat16", "int16", "int8")},
-    **{"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"},
+    "fp32": "float32",
+    "fp16": "float16",
+    "bf16": "bfloat16",
 }
 _TRUTHS = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False}
 _BOUNDS = ("min", "max", "multiple_of", "not")

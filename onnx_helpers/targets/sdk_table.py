@@ -1,5 +1,6 @@
 """SiMa's `supported_operators.json`. Only its flags are machine-readable, so the conditions stay our own."""
 
+import json
 from typing import Any
 
 from ..core.errors import UsageError
@@ -17,9 +18,9 @@ _SCHEMA_3_NAMES = {
 _FLAGS = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False, "none": False, "": False}
 
 
-def with_table(mla: Target, document: Any, source: str) -> Target:
+def with_table(mla: Target, text: str, source: str) -> Target:
     """The shipped profile, with the operators and precisions that the SDK's table says."""
-    top = _by_key(document, "the file")
+    top = _by_key(json.loads(text, object_pairs_hook=_unique), "the file")
     if (schema := top.get("schemaversion")) is not None and number(schema, "schema_version") not in (3, 4):
         raise UsageError(f"schema_version is {schema}, and only 3 and 4 can be read")
     if not top.get("operators") or not isinstance(top["operators"], dict):
@@ -28,6 +29,8 @@ def with_table(mla: Target, document: Any, source: str) -> Target:
     supported: dict[str, set[str]] = {}
     for key, entry in top["operators"].items():
         flags = _by_key(entry, f"operators.{key}")
+        if flags.keys().isdisjoint(mla.precisions):
+            raise UsageError(f"operators.{key} has neither {' nor '.join(mla.precisions)}")
         chosen = {name for name in mla.precisions if _flag(flags.get(name), f"operators.{key}.{name}")}
         if op := names.get(folded(key)):  # schema 3 also lists the compiler's own operators, which ONNX lacks
             supported.setdefault(op, set()).update(chosen)
@@ -36,6 +39,14 @@ def with_table(mla: Target, document: Any, source: str) -> Target:
     if "RMSNormalization" in supported:
         operators["RMSNormalization"] |= {"axes": 1, "stash_type": {"not": 10}}
     return amended(mla, {"operators": operators, "sources": source})
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for key, value in pairs:
+        if table.setdefault(key, value) != value:
+            raise UsageError(f"{key} is given twice; keep one")
+    return table
 
 
 def _by_key(table: object, where: str) -> dict[str, Any]:

@@ -87,7 +87,13 @@ EXACT = [
     case("cumsum_as_product", "mla", "y = CumSum<exclusive=1, reverse=1>(x, a)", a=np.int64(-2)),
     case("cumsum_as_product", "dla", "y = CumSum(x, a)", a=np.int64(1)),
     case("batch_norm_as_conv", "mla", "y = BatchNormalization<momentum=0.5>(x, g, b, m, v)", **NORM),
-    case("batch_norm_as_affine", oh.target(None, operators=["Mul", "Add"]), "y = BatchNormalization(x, g, b, m, v)", "2,4,5", **NORM),
+    case(
+        "batch_norm_as_affine",
+        oh.target(None, operators=["Mul", "Add"]),
+        "y = BatchNormalization(x, g, b, m, v)",
+        "2,4,5",
+        **NORM,
+    ),
     case("lp_norm_as_div", "mla", "t = Relu(x) y = LpNormalization(t)", "2,4,9,2"),
     case("global_pool_as_reduction", "dla", "y = GlobalAveragePool(x)", "2,3,7,7"),
     case("pool_in_steps_of_8", "dla", "y = GlobalAveragePool(x)", "1,3,19,80"),
@@ -107,10 +113,32 @@ EXACT = [
     case("conv_with_smaller_stride", "dla", "y = Conv<strides=[14,14]>(x, w)", "1,3,28,42", w=(4, 3, 14, 14)),
     case("conv_with_square_kernel", "tidl", "y = Conv<group=4, pads=[0,2,0,1], dilations=[1,2]>(x, w)", w=(4, 1, 1, 4)),
     case("conv_without_groups", "tidl", "y = Conv<group=4, pads=[4,4,4,4]>(x, w)", w=(4, 1, 9, 9)),
-    case("conv_transpose_without_pads", "dla", "y = ConvTranspose<strides=[2,2], pads=[1,1,1,1], output_padding=[1,0]>(x, w)", w=(4, 3, 3, 3)),
-    case("conv_transpose_as_conv", "mla", "y = ConvTranspose<strides=[3,3], pads=[1,0,2,1]>(x, w, b)", w=(4, 3, 5, 4), b=(3,)),
-    case("conv_transpose_as_conv", "mla", "y = ConvTranspose<strides=[1,5], pads=[0,3,0,3], output_padding=[0,1]>(x, w)", w=(4, 3, 1, 10)),
-    case("conv_transpose_as_conv", "mla", "y = ConvTranspose<strides=[2,3], group=2, output_padding=[1,2]>(x, w, b)", w=(4, 3, 2, 2), b=(6,)),
+    case(
+        "conv_transpose_without_pads",
+        "dla",
+        "y = ConvTranspose<strides=[2,2], pads=[1,1,1,1], output_padding=[1,0]>(x, w)",
+        w=(4, 3, 3, 3),
+    ),
+    case(
+        "conv_transpose_as_conv",
+        "mla",
+        "y = ConvTranspose<strides=[3,3], pads=[1,0,2,1]>(x, w, b)",
+        w=(4, 3, 5, 4),
+        b=(3,),
+    ),
+    case(
+        "conv_transpose_as_conv",
+        "mla",
+        "y = ConvTranspose<strides=[1,5], pads=[0,3,0,3], output_padding=[0,1]>(x, w)",
+        w=(4, 3, 1, 10),
+    ),
+    case(
+        "conv_transpose_as_conv",
+        "mla",
+        "y = ConvTranspose<strides=[2,3], group=2, output_padding=[1,2]>(x, w, b)",
+        w=(4, 3, 2, 2),
+        b=(6,),
+    ),
     case("conv_transpose_as_conv", "tidl", "y = ConvTranspose(x, w)", w=(4, 3, 3, 3)),
     case("conv_transpose_as_conv", "dla", "y = ConvTranspose<strides=[2,2], group=2>(x, w)", w=(4, 3, 2, 2)),
     case("space_to_depth_as_conv", "dla", "y = SpaceToDepth<blocksize=2>(x)", "2,3,4,6"),
@@ -124,11 +152,16 @@ EXACT = [
     case("pad_as_conv", "dla", "y = Pad(x, p)", p=ints(0, 0, 2, 1, 0, 0, 0, 3)),
     case("resize_with_half_pixel", "mla", resize("linear", "pytorch_half_pixel"), s=floats(1, 1, 2, 1.5)),
     case("resize_with_floor", "tidl", resize("nearest", "half_pixel"), s=floats(1, 1, 2, 2)),
-    case("resize_as_conv_transpose", "mla", resize("nearest", "asymmetric", ', nearest_mode="floor"'), s=floats(1, 1, 3, 3)),
+    case(
+        "resize_as_conv_transpose",
+        "mla",
+        resize("nearest", "asymmetric", ', nearest_mode="floor"'),
+        s=floats(1, 1, 3, 3),
+    ),
     case("resize_as_products", "mla", resize("linear", "align_corners"), s=floats(1, 1, 2, 2)),
     case("resize_as_products", "mla", resize("cubic", "half_pixel"), s=floats(1, 1, 1.05, 0.75)),
     case("resize_as_products", "dla", "y = Resize(x, , , s)", s=ints(2, 4, 13, 10)),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("rule", "target", "body", "shape", "opset", "weights"), EXACT)
@@ -157,11 +190,16 @@ def test_every_rule_of_ours_has_a_case():
         case("has many exponents", "mla", "y = Pow(x, p)", p=np.full(10, 4, np.float32)),
         case("has a reader in between", "mla", "t = Softplus(x) u = Tanh(t) y = Add(t, u)"),
         case("needs Reshape", "mla-level3", "t = Tanh(x) y = Max(x, t)"),
+        case("overhangs the map", "dla", "y = MaxPool<kernel_shape=[11,11], strides=[11,11]>(x)"),
         case("is dilated", "mla", "y = MaxPool<kernel_shape=[3,3], dilations=[2,2]>(x)"),
         case("pads implicitly", "mla", 'y = ConvTranspose<strides=[3,3], auto_pad="SAME_UPPER">(x, w)', w=(4, 3, 4, 4)),
-        case("is unsure", "mla", "y = AveragePool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1, count_include_pad=1>(x)"),
+        case(
+            "is unsure",
+            "mla",
+            "y = AveragePool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1, count_include_pad=1>(x)",
+        ),
     ],
-)  # fmt: skip
+)
 def test_what_would_not_help_leaves_no_trace(rule, target, body, shape, opset, weights):
     before = model_of(body, shape, opset, weights)
     after, fired = replaced(before, target)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ....core.errors import UnsupportedError
-from ....core.schemas import UNARY
+from ....core.schemas import RESHAPES, UNARY
 from ....index.expression import op
 from ....index.node import Node, Value
 from .distributions import expectation
@@ -44,7 +44,7 @@ class Decoding:
             before, after = static(variables[0]), static(node.output)
             fits = len(after) == 3 and (before[0], before[cell_axis]) == (after[0], after[cell_axis])
         else:
-            fits = is_flip(node) or bool(channel_cuts(node, cell_axis))
+            fits = is_flip(node) or _is_idle(node) or bool(channel_cuts(node, cell_axis))
         if fits:
             self._steps[node] = None
             for value in filter(None, node.outputs):
@@ -76,7 +76,7 @@ class Decoding:
         for node in self._steps:
             first = next(value for value in node.inputs if value in maps)
             cell_axis = self.cell_axes[first]
-            if is_flip(node):
+            if is_flip(node) or _is_idle(node):
                 maps[node.output] = maps[first]
             elif cuts := channel_cuts(node, cell_axis):
                 maps |= {value: op.Slice(maps[first], [cut.start], [cut.stop], [1]) for value, cut in cuts.items()}
@@ -104,6 +104,10 @@ class Decoding:
         if array.shape[1] == 1 and (array == array.flat[0]).all():
             return np.array(array.flat[0])
         return array.reshape(*array.shape[:2], *(grids[level] if array.shape[2] > 1 else (1, 1)))
+
+
+def _is_idle(node: Node) -> bool:
+    return node.op in RESHAPES and static(node.output) == static(node.input(0))
 
 
 def _softmax_of_channels(x: Any, like: Value) -> Any:

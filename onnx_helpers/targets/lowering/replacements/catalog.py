@@ -12,6 +12,6 @@ def _rules_in(*families: ModuleType) -> tuple[Rule, ...]:
 
 
 REPLACEMENTS = (*UNFUSIONS.values(), *_rules_in(elementwise, reductions, pools, convolutions, geometry))
-"""Equal to what they replace for finite inputs, but for rounding. Some undo others: apply them with `replace_refused`."""
+"""Equal to what they replace for finite inputs, but for rounding. Some undo others, so use `replace_refused`."""
 
 APPROXIMATIONS = _rules_in(approximations)

@@ -75,9 +75,8 @@ def _resampling(node: Node, x: Value) -> list[Array]:
     places = [axis % 4 for axis in setting(node, "axes") or range(4)]
     factors = dict(zip(places, setting(node, "scales") or (), strict=False))
     need(factors.get(0, 1) == factors.get(1, 1) == 1, "it scales the batch or the channels")
-    if not factors or before[2:] != after[2:]:
-        return [_probed(node, before[axis], after[axis], factors.get(axis, 1) if factors else None) for axis in (2, 3)]
-    return [np.eye(size, dtype=np.float32) for size in before[2:]]  # the runtime copies, whatever the scales
+    need(before != after, "it keeps the size, and runtimes disagree on whether it then copies")
+    return [_probed(node, before[axis], after[axis], factors.get(axis, 1) if factors else None) for axis in (2, 3)]
 
 
 def _probed(node: Node, old: int, new: int, scale: float | None) -> Array:
@@ -112,7 +111,8 @@ def _repeats(node: Node, x: Value) -> list[int]:
 def resize_with_half_pixel(node: Node, x: Value) -> Any:
     """`pytorch_half_pixel` differs from `half_pixel` only where the result has a side of 1."""
     need(node.param("coordinate_transformation_mode") == "pytorch_half_pixel", "it has another mode")
-    need(min(sizes(node.output, 4)[2:]) > 1 and not axes(node)[:1] < [2], "the result has a side of 1")
+    after = sizes(node.output, 4)
+    need(min(after[2:]) > 1 and after[:2] == sizes(x)[:2], "the result has a side of 1, or other channels")
     return node.rebuilt(*node.inputs, coordinate_transformation_mode="half_pixel")
 
 

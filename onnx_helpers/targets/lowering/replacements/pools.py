@@ -17,6 +17,7 @@ def _reaching_pads(node: Node, x: Value) -> list[int]:
     """The padding with which the same windows fit without `ceil_mode`."""
     undilated(node)
     given, before, after = pads(node), sizes(x, 4)[2:], sizes(node.output)[2:]
+    need(all(np.add(given[:2], given[2:]) + before >= kernel(node)), "the window is larger than the padded map")
     reach = [(count - 1) * step + side for count, step, side in zip(after, strides(node), kernel(node), strict=True)]
     return given[:2] + [max(given[axis + 2], reach[axis] - before[axis] - given[axis]) for axis in (0, 1)]
 
@@ -91,10 +92,9 @@ def _tiled_pool_in_steps(limit: int, node: Node, x: Value) -> Any:
 def _in_steps(limit: int) -> Rule:
     def pool_in_steps(node: Node, x: Value) -> Any:
         """A large window is several small ones in a row."""
-        undilated(node)
         need(max(kernel(node)) > limit, "the window is small")
         windows = zip(kernel(node), strides(node), sizes(x, 4)[2:], strict=True)
-        is_tiled = all(side in (step, size) for side, step, size in windows) and not any(_reaching_pads(node, x))
+        is_tiled = not any(_reaching_pads(node, x)) and all(side in (step, size) for side, step, size in windows)
         form: Callable[..., Any] = _tiled_pool_in_steps if is_tiled else _max_pool_in_steps
         return form(limit, node, x)
 
