@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from ...graph.access import editing, indexed
 from ...graph.graph import Graph
@@ -10,7 +9,7 @@ from ...index.interface import remove_input, reorder
 from ...index.node import Node
 from ...index.scope import Scope
 from ...surgery.split import partition
-from ..audit import audit_scope
+from ..audit import Audit, audit_scope
 from ..faults import judged
 from ..profile import Target
 from .attempt import Attempt
@@ -20,33 +19,20 @@ _HOST_REASONS = {"pre": "it prepares the device's inputs", "post": "it works on 
 _ROUTINE = ("rank", "keeps_batch")
 
 
-class Before(NamedTuple):
-    """The original, in figures."""
-
-    findings: int
-    segments: int
-    operators: Counter[str]
-
-    @staticmethod
-    def of(scope: Scope, target: Target) -> "Before":
-        report = audit_scope(scope, target)
-        return Before(len(report.findings), len(report.segments), _operators(scope))
-
-
-def _operators(scope: Scope) -> Counter[str]:
+def count_operators(scope: Scope) -> Counter[str]:
+    """The nodes of the main graph by operator."""
     return Counter(node.op for node in scope.nodes if node.op != "Constant")
 
 
-def concluded(attempt: Attempt, before: Before, target: Target, notes: list[str]) -> Lowered:
+def concluded(attempt: Attempt, before: Audit, operators: Counter[str], target: Target, notes: list[str]) -> Lowered:
     """The result, not yet checked."""
     stages = _stages(attempt)
     device = indexed(stages.model)
-    after = _operators(device)
-    counts = {op: (before.operators[op], after[op]) for op in sorted(before.operators | after)}
+    after = count_operators(device)
+    counts = {op: (operators[op], after[op]) for op in sorted(operators | after)}
     return Lowered(
-        findings_before=before.findings,
-        segments_before=before.segments,
-        audit=audit_scope(device, target),
+        before=before,
+        after=audit_scope(device, target),
         inputs={value.name: value.fact.declared_shape() for value in device.inputs},
         outputs={value.name: value.fact.declared_shape() for value in device.outputs},
         operators={op: pair for op, pair in counts.items() if pair[0] != pair[1]},
@@ -54,6 +40,7 @@ def concluded(attempt: Attempt, before: Before, target: Target, notes: list[str]
         left=list(_groups(attempt, target)),
         notes=notes,
         _stages=stages,
+        _target=target,
     )
 
 

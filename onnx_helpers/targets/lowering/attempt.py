@@ -3,12 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from ...index.costs import multiply_accumulates
 from ...index.expression import op
 from ...index.node import Node, Value
-from ...index.order import downstream
+from ...index.order import downstream, upstream
 from ...index.replace import replace
 from ...index.scope import Scope
 from ...passes.fold import Folder
@@ -20,7 +21,6 @@ from ..faults import Fault, judged
 from ..profile import Target
 from ..segments import pieces
 from .heads.cut import cut_heads
-from .masks import masks_to_arithmetic
 from .placement import Host, place
 from .propagate import propagate
 from .replacements.apply import LAYOUT_FAULTS, replace_refused
@@ -37,51 +37,46 @@ class Job(NamedTuple):
 
 
 class Attempt:
-    """Lowers a graph in place. `batch` is the first dimension on the device; None leaves all layouts as they are."""
+    """A graph, and what the host has of it. It begins as it was given, with every node on the device."""
 
-    def __init__(self, scope: Scope, job: Job, batch: int | None) -> None:
+    def __init__(self, scope: Scope, job: Job) -> None:
         self.scope = scope
+        self.heads: list[Value] = []
+        self.host = Host(set(), set())
         self.fired: Counter[str] = Counter()
         self.reasons: dict[Node, str] = {}
+        """Why nodes were left in the layout that they had."""
         self._job = job
         self._work = sum(map(multiply_accumulates, scope.nodes))
-        self.heads = _named(cut_heads(scope, job.heads)) if job.heads else []
+
+    def lower(self, batch: int | None) -> None:
+        """Rewrite the graph. `batch` is the first dimension on the device; None leaves all layouts as they are."""
+        _, heads, own, approximations = self._job
+        rules = (*own, *REPLACEMENTS, *approximations)
+        self.heads = _named(cut_heads(self.scope, heads)) if heads else []
         self.host = Host(set(), downstream(self.heads))
-        self._rewrite(batch)
-        nodes = working_nodes(scope)
-        self.faults = {
-            node: found for node in nodes if self._is_for_device(node) and (found := judged(node, job.target))
-        }
-        self.host = place(nodes, self.faults, self.host)
-        self.device = [node for node in nodes if self._is_for_device(node)]
-        if not self.device:  # nothing can be gained, and a device model there must be
-            self.host, self.device = Host(set(), set()), nodes
-        self.refused = [node for node in scope.nodes if self._is_for_device(node) and judged(node, job.target)]
+        self._replace(own)
+        if batch is not None:
+            self._replace(rules, before_layouts=True)
+            self._propagate(batch)
+            if self._replace(rules, before_layouts=True):  # some apply only in 4-D, and may leave it again
+                self._propagate(batch)
+            apply_rules(self.scope, [fold_output_shift], self._is_for_device)
+        self._replace(rules)
+        refused = [node for node in self._for_device() if judged(node, self._job.target)]
+        self.host = place(working_nodes(self.scope), set(refused), self.host)
 
     def _is_for_device(self, node: Node) -> bool:
-        return node not in self.host.pre and node not in self.host.post
+        return node.scope is self.scope and node not in self.host.pre and node not in self.host.post
 
-    def _rewrite(self, batch: int | None) -> None:
-        scope, (target, _, own, approximations) = self.scope, self._job
-        rules = (*own, *REPLACEMENTS, *approximations)
-        if batch is not None:
-            self._replace(own)
-            self._replace(rules, before_layouts=True)
-        self.fired += masks_to_arithmetic(scope, target)
-        if batch is None:
-            self._replace(rules)
-            return
-        self._propagate(batch)
-        if self._replace(rules, before_layouts=True) or self.reasons and self._replace(own):  # some apply only in 4-D
-            self._propagate(batch)
-        apply_rules(scope, [fold_output_shift], where=self._is_for_device)
-        self._replace(rules)
+    def _for_device(self) -> list[Node]:
+        return list(filter(self._is_for_device, working_nodes(self.scope)))
 
     def _replace(self, rules: Sequence[Rule], *, before_layouts: bool = False) -> bool:
         def is_excused(node: Node, fault: Fault) -> bool:
             return not self._is_for_device(node) or (before_layouts and LAYOUT_FAULTS(node, fault))
 
-        fired = replace_refused(self.scope, self._job.target, rules, is_excused) if rules else Counter()
+        fired = replace_refused(self.scope, self._job.target, rules, is_excused)
         self.fired += fired
         return bool(fired)
 
@@ -89,13 +84,26 @@ class Attempt:
         Folder(self.scope, math.inf).run()
         self.host, self.reasons = propagate(self.scope, self._job.target, batch, self.host, self.heads)
 
-    @property
-    def shortfall(self) -> tuple[float, int, int, int]:
+    @cached_property
+    def device(self) -> list[Node]:
+        """The nodes of the device model, with those that compute its constants, such as DequantizeLinear."""
+        nodes = self._for_device()
+        hosted = {value for node in working_nodes(self.scope) for value in node.outputs if value}
+        needed = upstream((value for node in nodes for value in node.reads), hosted).union(nodes)
+        return [node for node in self.scope.nodes if node in needed]
+
+    @cached_property
+    def refused(self) -> list[Node]:
+        """The nodes of the device model that the target refuses."""
+        return [node for node in self.device if judged(node, self._job.target)]
+
+    @cached_property
+    def shortfall(self) -> tuple[float, float, int, int]:
         """How far it is from the goal, weightiest first: work that the device does not do, segments, findings."""
-        missed = sum(map(multiply_accumulates, (*self.host.pre, *self.host.post, *self.refused)))
         runs = set(self.device).difference(self.refused)
-        segments = sum(piece.on_device for piece in pieces(self.scope, runs.__contains__))
-        return round(missed / max(self._work, 1), 2), abs(segments - 1), len(self.refused), len(self.reasons)
+        missed = sum(multiply_accumulates(node) for node in self.scope.nodes if node not in runs)
+        segments = sum(piece.on_device for piece in pieces(self.scope, runs.__contains__)) or math.inf
+        return round(missed / max(self._work, 1), 2), segments - 1, len(self.refused), len(self.reasons)
 
 
 def _named(heads: dict[str, Value]) -> list[Value]:

@@ -1,20 +1,22 @@
 """`oh.lower`: one call takes a model onto an accelerator."""
 
 from collections.abc import Iterable, Iterator
+from textwrap import shorten
 from typing import Literal
 
 from ...core.errors import RunError, UsageError
-from ...graph.access import Source, copied, editing
+from ...graph.access import Source, copied, editing, indexed
 from ...graph.graph import Graph
 from ...graph.state import collector_paused
 from ...index.scope import Scope
 from ...patterns.rule import Rule
 from ...pipeline.compare import compare
 from .. import catalog
+from ..audit import audit_scope
 from ..profile import Target, layout
-from .account import Before, concluded
+from .account import concluded, count_operators
 from .attempt import Attempt, Job
-from .prepare import InputShapes, fix_inputs, tidy
+from .prepare import InputShapes, fix_inputs, prepare
 from .replacements.catalog import APPROXIMATIONS
 from .result import Lowered
 
@@ -56,13 +58,19 @@ def _lowered(model: Source, job: Job, input_shapes: InputShapes | None) -> Lower
     prepared = copied(model)
     with editing(prepared) as scope:
         frozen = fix_inputs(scope, input_shapes)
-        before = Before.of(scope, job.target)
-        tidy(scope)
+        before = audit_scope(scope, job.target)
+        operators = count_operators(scope)
+        fired = prepare(scope, job.target)
         batches = _batches(scope, job.target)
-    notes = [f"{len(frozen)} inputs with defaults, such as {frozen[0]!r}, are constants now"] if frozen else []
-    attempts = list(_attempts(prepared, job, batches))
-    best = min(attempts, key=lambda each: (len(each.refused) > before.findings, each.shortfall))
-    return concluded(best, before, job.target, notes)
+    notes = [f"These inputs had defaults, and are constants now: {shorten(', '.join(frozen), 100)}"] if frozen else []
+    attempts = _attempts(prepared, job, batches)
+    gains = (each for each in attempts if len(each.refused) < min(len(before.findings) + 1, len(each.device)))
+    if best := min(gains, key=lambda each: each.shortfall, default=None):
+        best.fired += fired
+    else:
+        best = Attempt(indexed(copied(model)), job)
+        notes = ["The model is as it was: every rewrite left the device nothing to run, or more to refuse"]
+    return concluded(best, before, operators, job.target, notes)
 
 
 def _batches(scope: Scope, target: Target) -> list[int | None]:
@@ -75,7 +83,8 @@ def _batches(scope: Scope, target: Target) -> list[int | None]:
 def _attempts(prepared: Graph, job: Job, batches: list[int | None]) -> Iterator[Attempt]:
     for batch in batches:
         with editing(copied(prepared)) as scope:
-            attempt = Attempt(scope, job, batch)
+            attempt = Attempt(scope, job)
+            attempt.lower(batch)
         yield attempt
         if not any(attempt.shortfall):
             return

@@ -1,6 +1,7 @@
 """Masks as arithmetic. The host turns a condition into numbers, and the device multiplies and adds."""
 
 from collections import Counter
+from collections.abc import Iterable
 from enum import IntEnum
 from typing import Any
 
@@ -10,70 +11,57 @@ from ...core.schemas import RESHAPES
 from ...index.costs import multiply_accumulates
 from ...index.expression import op
 from ...index.node import Node, Value
-from ...index.order import downstream
 from ...index.replace import replace
 from ...index.scope import Scope
-from ..profile import Target, conditions, layout
 
 _MOVES = RESHAPES | {"Transpose", "Identity", "Slice", "Split", "Gather", "Concat", "Expand", "Tile", "Pad", "Trilu"}
-_UNBOUNDED = frozenset(
-    {"Div", "Exp", "Log", "LogSoftmax", "Pow", "Reciprocal", "Sqrt", "Acos", "Asin", "Acosh", "Atanh"}
-)
+_UNBOUNDED = frozenset({"Acos", "Acosh", "Asin", "Atanh", "Exp", "Log", "LogSoftmax", "Reciprocal", "Sqrt"})
 _BFLOAT16_MAX = float.fromhex("0x1.fep127")
 
 
 class _Range(IntEnum):
-    """What a tensor may hold, given that no product overflows."""
+    """What a tensor may hold."""
 
     FINITE = 0
     MASKED = 1  # minus infinity too
     ANYTHING = 2
 
 
-def masks_to_arithmetic(scope: Scope, target: Target) -> Counter[str]:
-    """Rewrite each Where that stands amid the device's work and whose condition the host can know."""
-    fired: Counter[str] = Counter()
-    wheres = [node for node in scope.nodes if node.op == "Where"]
-    if wheres and conditions(target, "Where") is None:
-        late = downstream(node.output for node in scope.nodes if multiply_accumulates(node))
-        ranges = _ranges(scope)
-        for node in filter(late.__contains__, wheres):
-            for rewrite in (_unguarded_softmax, _where_as_arithmetic):
-                if node.alive and (new := rewrite(node, late, ranges)) is not None:
-                    known = ranges.get(node.output, _Range.ANYTHING)
-                    result = replace(node.output, new)
-                    ranges[result] = known
-                    late.update([result.producer] if result.producer else [])
-                    fired[rewrite.__name__.lstrip("_")] += 1
-    if layout(target).float_type == "bfloat16":
-        fired["mask_within_bfloat16"] = _clamp_masks(scope)
-    return +fired
+class _Survey:
+    """Which tensors come after a product, so that the host cannot know them, and which may be other than finite.
 
+    What a product or a norm gives is taken to be finite. An input may be a mask.
+    """
 
-def _ranges(scope: Scope) -> dict[Value | None, _Range]:
-    """For the run-time tensors. An input may be a mask, and what a product gives is finite."""
-    ranges: dict[Value | None, _Range] = dict.fromkeys(scope.inputs, _Range.MASKED)
-    for node in scope.nodes:
-        if multiply_accumulates(node) or node.op.endswith("Normalization") or node.op in ("Softmax", "Sigmoid", "Tanh"):
-            found = _Range.FINITE
-        elif node.bodies or "." in node.op or (node.op in _UNBOUNDED and not _is_tame(node)):
-            found = _Range.ANYTHING
-        else:
-            given = [_range(value, ranges) for value in node.inputs if value]
-            found = max(given, default=_Range.ANYTHING)
-            is_scaled = node.op in ("Mul", "Div") and any(map(_is_positive, node.inputs[node.op == "Div" :]))
-            if found and not (node.op in _MOVES or node.op in ("Add", "Where", "Cast") or is_scaled):
-                found = _Range.ANYTHING
-        ranges.update(dict.fromkeys(node.outputs, found))
-    return ranges
+    def __init__(self, scope: Scope) -> None:
+        self.late: set[Value | None] = set()
+        self._ranges: dict[Value | None, _Range] = dict.fromkeys(scope.inputs, _Range.MASKED)
+        self.extend(scope.nodes)
 
+    def extend(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            is_product = multiply_accumulates(node) > 0
+            if is_product or not self.late.isdisjoint(node.reads):
+                self.late.update(filter(None, node.outputs))
+            is_finite = is_product or node.op.endswith("Normalization")
+            self._ranges.update(dict.fromkeys(node.outputs, _Range.FINITE if is_finite else self._after(node)))
 
-def _range(value: Value, ranges: dict[Value | None, _Range]) -> _Range:
-    if value.dtype is not None and value.dtype.kind in "iub":
-        return _Range.FINITE
-    if (array := value.const) is None or array.dtype.kind != "f":
-        return ranges.get(value, _Range.ANYTHING)
-    return _Range.FINITE if np.isfinite(array).all() else _Range.MASKED if (array < np.inf).all() else _Range.ANYTHING
+    def range(self, value: Value) -> _Range:
+        if value.dtype is not None and value.dtype.kind in "iub":
+            return _Range.FINITE
+        if (array := value.const) is None or array.dtype.kind != "f":
+            return self._ranges.get(value, _Range.ANYTHING)
+        if np.isfinite(array).all():
+            return _Range.FINITE
+        return _Range.MASKED if (array < np.inf).all() else _Range.ANYTHING
+
+    def _after(self, node: Node) -> _Range:
+        if node.bodies or "." in node.op or not _is_bounded(node):
+            return _Range.ANYTHING
+        worst = max((self.range(value) for value in node.inputs if value), default=_Range.ANYTHING)
+        is_scaled = node.op in ("Mul", "Div") and any(map(_is_positive, node.inputs))
+        is_passed_on = node.op in _MOVES or node.op in ("Add", "Where", "Cast") or is_scaled
+        return worst if is_passed_on or worst == _Range.FINITE else _Range.ANYTHING
 
 
 def _is_positive(value: Value | None) -> bool:
@@ -81,65 +69,85 @@ def _is_positive(value: Value | None) -> bool:
     return array is not None and bool(((array > 0) & (array < np.inf)).all())
 
 
-def _is_tame(node: Node) -> bool:
-    """Whether it is a square or a cube, or divides by a positive constant or by a norm's root."""
+def _is_bounded(node: Node) -> bool:
+    """Whether finite inputs give finite outputs."""
     second = node.input(1)
     if node.op == "Pow":
         return second is not None and second.is_const and bool(np.isin(np.asarray(second.const), (2, 3)).all())
-    return node.op == "Div" and _is_positive(second)
+    if node.op == "Div":
+        return _is_positive(second)
+    return node.op not in _UNBOUNDED
 
 
-def _where_as_arithmetic(node: Node, late: set[Node], ranges: dict[Value | None, _Range]) -> Any:
+def masks_to_arithmetic(scope: Scope) -> Counter[str]:
+    """Rewrite each Where that stands amid the device's work and whose condition the host can know."""
+    fired: Counter[str] = Counter()
+    wheres = [node for node in scope.nodes if node.op == "Where"]
+    survey = _Survey(scope) if wheres else None
+    for node in wheres:
+        for rewrite in (_softmax_without_guard, _where_as_arithmetic):
+            is_due = survey and node.alive and node.output in survey.late
+            if survey and is_due and (new := rewrite(node, survey)) is not None:
+                mark = len(scope.all_nodes)
+                replace(node.output, new)
+                survey.extend(scope.all_nodes[mark:])
+                fired[rewrite.__name__.lstrip("_")] += 1
+    return fired
+
+
+def _is_all(value: Value, number: float) -> bool:
+    return value.is_const and bool(np.all(value.const == number))
+
+
+def _where_as_arithmetic(node: Node, survey: _Survey) -> Any:
     condition, *branches = filter(None, node.inputs)
     dtype = node.output.dtype
-    if condition.producer in late or dtype is None or dtype.kind != "f":
+    if condition in survey.late or dtype is None or dtype.kind != "f":
         return None
     zero, one = np.zeros((), dtype), np.ones((), dtype)
     terms = []
     for branch, other, turn in zip(branches, branches[::-1], (1, -1), strict=True):
-        is_hidden_by_other = other.is_const and bool(np.isneginf(np.asarray(other.const)).all())
-        if branch.producer not in late:
-            terms.append(op.Where(condition, *(branch, zero)[::turn]))
-        elif _range(branch, ranges) > (_Range.MASKED if is_hidden_by_other else _Range.FINITE):
+        is_drowned = _is_all(other, -np.inf)
+        if branch not in survey.late:
+            is_needless = _is_all(branch, 0) and branch.rank == 0
+            terms += [] if is_needless else [op.Where(condition, *(branch, zero)[::turn])]
+        elif survey.range(branch) > (_Range.MASKED if is_drowned else _Range.FINITE):
             return None  # 0 times infinity is not 0
         else:
-            terms.append(branch if is_hidden_by_other else branch * op.Where(condition, *(one, zero)[::turn]))
-    nothing = [each.is_const and not np.any(each.const) and each.rank == 0 for each in branches]
-    return terms[nothing[0]] if any(nothing) else terms[0] + terms[1]
+            terms.append(branch if is_drowned else branch * op.Where(condition, *(one, zero)[::turn]))
+    return sum(terms[1:], terms[0])
 
 
-def _unguarded_softmax(node: Node, late: set[Node], ranges: dict[Value | None, _Range]) -> Any:
-    """torch's `Where(IsNaN(p), 0, p)`, which zeroes the rows that are masked all along. The host can tell those."""
+def _softmax_without_guard(node: Node, survey: _Survey) -> Any:
+    """A row that is masked all along gives NaN, which attention then zeroes. The host can unmask such rows instead."""
     condition, zero, p = filter(None, node.inputs)
-    test, softmax = condition.producer, p.producer
-    if not (test and softmax and (test.op, test.inputs, softmax.op) == ("IsNaN", [p], "Softmax")):
+    softmax, test = p.producer, condition.producer
+    if not (softmax and softmax.op == "Softmax" and _is_all(zero, 0) and p.rank and node.output.shape == p.shape):
         return None
-    (scores,) = filter(None, softmax.inputs)
-    if not zero.is_const or np.any(zero.const) or node.output.shape != p.shape or p.rank is None:
-        return None
-    if _range(scores, ranges) == _Range.FINITE:
-        return p
-    terms = list(filter(None, scores.producer.inputs)) if scores.producer and scores.producer.op == "Add" else []
-    for logits, mask in (terms, terms[::-1]) if terms else ():
-        axis = softmax.param("axis") % p.rank - p.rank
-        is_known = mask.producer not in late and _range(mask, ranges) <= _Range.MASKED and -axis <= (mask.rank or 0)
-        if is_known and _range(logits, ranges) == _Range.FINITE:
+    (scores,) = softmax.reads
+    axis = softmax.param("axis") % p.rank - p.rank
+    asks_for_nan = test is not None and (test.op, test.inputs) == ("IsNaN", [p])
+    if survey.range(scores) == _Range.FINITE:
+        return p if asks_for_nan else None
+    is_by_row = condition not in survey.late and condition.shape is not None and condition.shape[axis:][:1] == (1,)
+    terms = scores.producer.reads if scores.producer and scores.producer.op == "Add" else []
+    for logits, mask in (terms, terms[::-1]) if terms and (asks_for_nan or is_by_row) else ():
+        is_known = mask not in survey.late and survey.range(mask) <= _Range.MASKED and -axis <= (mask.rank or 0)
+        if is_known and survey.range(logits) == _Range.FINITE:
             nought, one, lowest = (np.array(number, p.dtype) for number in (0, 1, -np.inf))
-            is_open = op.Greater(op.ReduceMax(mask, axes=[axis], keepdims=1), lowest)
-            return softmax.rebuilt(logits + op.Where(is_open, mask, nought)) * op.Where(is_open, one, nought)
+            is_shut = op.Equal(op.ReduceMax(mask, axes=[axis], keepdims=1), lowest) if asks_for_nan else condition
+            return softmax.rebuilt(logits + op.Where(is_shut, nought, mask)) * op.Where(is_shut, nought, one)
     return None
 
 
-def _clamp_masks(scope: Scope) -> int:
+def clamp_masks(scope: Scope) -> int:
     """float32's lowest value rounds to minus infinity in bfloat16. To a Softmax the next one up is just the same."""
     absorbed: set[Node] = set()
     clamped: dict[Value, Value | None] = {}
     for node in reversed(scope.nodes):
         passes_on = node.op in _MOVES or node.op in ("Add", "Sub", "Mul", "Where", "Cast", "Max", "Min", "Clip")
-        outputs = list(filter(None, node.outputs))
-        if node.op == "Softmax" or (
-            passes_on and all(not x.is_kept and absorbed.issuperset(x.readers) for x in outputs)
-        ):
+        is_hidden = all(not each.is_kept and absorbed.issuperset(each.readers) for each in node.outputs if each)
+        if node.op == "Softmax" or (passes_on and is_hidden):
             absorbed.add(node)
         for position, value in enumerate(node.inputs if node in absorbed or node.op == "Clip" else ()):
             if value and value.is_const and value.dtype == np.float32:

@@ -1,6 +1,7 @@
 """What comes before lowering: static shapes, folded constants, and no node that does nothing."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from ...core.errors import UsageError
@@ -13,7 +14,12 @@ from ...passes.opsets.convert import convert_opset
 from ...passes.rules import casts, linear, noops
 from ...passes.rules.stock import PASSES
 from ...passes.simplify import simplify_scope
+from ...patterns.driver import apply_rules
 from ...patterns.rule import Rule
+from ..faults import judged
+from ..profile import Target, conditions, layout
+from .masks import clamp_masks, masks_to_arithmetic
+from .spelling import SPELLINGS
 
 InputShapes = Mapping[str, Sequence[int]]
 
@@ -48,13 +54,27 @@ def _template(value: Value) -> Sequence[object]:
     return ["..."] if shape is None else ["?" if dim is None else dim for dim in shape]
 
 
-def tidy(scope: Scope) -> None:
+def prepare(scope: Scope, target: Target) -> Counter[str]:
+    """Fold and tidy, and spell out what hides work from the host or from layouts. Counts the rules used."""
+    _tidy(scope)
+    if scope.editor.opset < _OLDEST_OPSET:
+        convert_opset(scope, _OLDEST_OPSET)
+        _tidy(scope)
+    fired = apply_rules(scope, SPELLINGS, lambda node: node.scope is scope and bool(judged(node, target))).fired
+    if fired:
+        _tidy(scope)
+    if conditions(target, "Where") is None and (masks := masks_to_arithmetic(scope)):
+        fired += masks
+        _tidy(scope)
+    if layout(target).float_type == "bfloat16":
+        fired["mask_within_bfloat16"] = clamp_masks(scope)
+    refresh_declarations(scope, sizes_changed=False)
+    return +fired
+
+
+def _tidy(scope: Scope) -> None:
     """Simplify with only those rules that cannot add a finding: fusing is what a compiler does for itself."""
     kept = {each for family in (noops, casts) for each in vars(family).values() if isinstance(each, Rule)}
     kept.add(linear.fold_batch_norm)
     skipped = [*(rule.name for rule in rules if rule not in kept), *(each.__name__ for each in PASSES)]
     simplify_scope(scope, skip=skipped, budget=math.inf)
-    if scope.editor.opset < _OLDEST_OPSET:
-        convert_opset(scope, _OLDEST_OPSET)
-        simplify_scope(scope, skip=skipped, budget=math.inf)
-    refresh_declarations(scope)

@@ -16,6 +16,7 @@ from ..profile import Target, conditions
 from .channels import wanted_channels
 from .edges import entering, leaving
 from .elementwise import ELEMENTWISE
+from .indexing import INDEXING
 from .layout import Layout
 from .placement import Host, place
 from .products import PRODUCTS
@@ -25,7 +26,7 @@ from .slicing import SLICING
 from .spatial import SPATIAL
 from .views import TRANSPOSE_COST, Handler, Held, Site, static_shape
 
-HANDLERS: dict[str, Handler] = {**RESHAPING, **ELEMENTWISE, **PRODUCTS, **REDUCTIONS, **SLICING, **SPATIAL}
+HANDLERS: dict[str, Handler] = {**RESHAPING, **ELEMENTWISE, **PRODUCTS, **REDUCTIONS, **SLICING, **INDEXING, **SPATIAL}
 
 _DEVICE_TYPES = ("float32", "float16")  # onnxruntime has no other Conv, so nothing else could be checked
 

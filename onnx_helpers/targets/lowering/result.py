@@ -15,6 +15,7 @@ from ...graph.graph import Graph
 from ...pipeline.compare import Comparison
 from ...pipeline.save import save
 from ..audit import Audit
+from ..profile import Target
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,12 @@ class Stages(NamedTuple):
 
 @dataclass(repr=False)
 class Lowered(Report):
-    """`pre`, `model` and `post` in a row do what the original does. Truthy if `model` has no finding."""
+    """`pre`, `model` and `post` in a row do what the original does. Truthy if `model` is one segment, all accepted."""
 
     _kind = "lower"
-    findings_before: int
-    segments_before: int
-    audit: Audit
+    before: Audit
+    """The audit of the original, at the given input shapes."""
+    after: Audit
     """The audit of `model`."""
     inputs: dict[str, list[int | str | None] | None]
     """The shapes of the inputs of `model`."""
@@ -56,11 +57,12 @@ class Lowered(Report):
     """What the host runs, and what could not be lowered."""
     notes: list[str]
     _stages: Stages = field(repr=False)
+    _target: Target = field(repr=False)
     comparison: Comparison | None = None
     """The self-check, with the error of each output. None if it was not run."""
 
     def __bool__(self) -> bool:
-        return bool(self.audit)
+        return bool(self.after) and len(self.after.segments) == 1
 
     @property
     def pre(self) -> ModelProto | None:
@@ -112,9 +114,9 @@ class Lowered(Report):
         return [save(stage, file).path for stage, file in files if stage is not None]
 
     def _headline(self) -> str:
-        before = f"{counted(self.findings_before, 'finding')} and {counted(self.segments_before, 'segment')}"
-        after = f"{counted(len(self.audit.findings), 'finding')} and {counted(len(self.audit.segments), 'segment')}"
-        return f"Lowered for {self.audit.target}: from {before} to {after}, predicted from its profile"
+        before = f"{counted(len(self.before.findings), 'finding')} and {counted(len(self.before.segments), 'segment')}"
+        after = f"{counted(len(self.after.findings), 'finding')} and {counted(len(self.after.segments), 'segment')}"
+        return f"Lowered for {self.after.target}: from {before} to {after}, predicted from its profile"
 
     def _tables(self) -> Iterable[Table]:
         sides = (("input", self.inputs), ("output", self.outputs))
@@ -128,7 +130,7 @@ class Lowered(Report):
         for title, places in (("On the host", ("pre", "post")), ("Not lowered", ("model",))):
             rows = [(g.where, g.op, g.count, g.first, g.reason) for g in self.left if g.where in places]
             yield Table(title, ("in", "operator", "nodes", "first at", "why"), rows)
-        yield Table("Warnings", ("node", "reason"), [(each.node, each.reason) for each in self.audit.warnings])
+        yield Table("Warnings", ("node", "reason"), [(each.node, each.reason) for each in self.after.warnings])
         outputs = self.comparison.outputs.items() if self.comparison is not None else ()
         errors = [(name, float(f"{each.max_abs:.3g}"), each.problem or "agrees") for name, each in outputs]
         yield Table("Against the original", ("output", "largest error", "verdict"), errors)
