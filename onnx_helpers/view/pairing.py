@@ -23,6 +23,7 @@ class Pairing:
         self.inputs = paired_interface(old.inputs, new.inputs)
         lineages = self._lineages(self.old_nodes, {value: value for value in old.inputs})
         lineages |= self._lineages(self.new_nodes, {now: was for was, now in self.inputs.items()})
+        self.lineages = lineages
         self._pair_by(lambda node: (lineages[node], node.name))
         self._pair_by(lineages.__getitem__)
         self._pair_by(lambda node: (self._contents[node], node.name))
@@ -32,6 +33,10 @@ class Pairing:
         for key in (self._contents.__getitem__, lambda node: (node.op, node.name)):
             self._pair_by(key)
             self._spread()
+        for twin, other in list(self.pairs.items()):  # readers that nothing tells apart go in their order
+            for outputs in zip(twin.outputs, other.outputs, strict=False):
+                self._around(*outputs, guess=True)
+                self._spread()
         self._pair_in_order()
 
     def _lineages(self, nodes: Sequence[Node], inputs: dict[Value, Value]) -> dict[Node, int]:
@@ -68,13 +73,13 @@ class Pairing:
             if len(nodes) == 1 == len(new.get(each, ())):
                 self._pair(nodes[0], new[each][0])
 
-    def _around(self, was: Value | None, now: Value | None) -> None:
+    def _around(self, was: Value | None, now: Value | None, guess: bool = False) -> None:
         if was and now and not (was.is_const or now.is_const):
             self._pair(was.producer, now.producer)
-            for key in (self._contents.__getitem__, lambda node: node.op):
+            for key in (self.lineages.__getitem__, self._contents.__getitem__, lambda node: node.op):
                 old, new = (_grouped(nodes, key) for nodes in self._free(was.readers, now.readers))
                 for each, nodes in old.items():
-                    if len(nodes) == len(new.get(each, ())):
+                    if len(nodes) == len(new.get(each, ())) and (len(nodes) == 1 or guess):
                         for pair in zip(nodes, new[each], strict=True):
                             self._pair(*pair)
 

@@ -94,7 +94,7 @@ def declared(inputs, body, constants, opset):
     return model
 
 
-def assert_matches_differences(model, feeds, wrt, of="y", step=1e-3, tolerance=0.01):
+def assert_matches_differences(model, feeds, wrt, of="y", step=1e-3, relative=False):
     """Along a random direction for each tensor, the gradient's slope is the central difference."""
     result = oh.gradients(model, of, wrt)
     assert oh.validate(result)
@@ -105,7 +105,7 @@ def assert_matches_differences(model, feeds, wrt, of="y", step=1e-3, tolerance=0
         start = feeds[name] if name in feeds else oh.Graph(model).const(name)
         assert grad.shape == start.shape
         # Signs that mostly follow the gradient keep the slope clear of float32's noise.
-        direction = random.normal(size=start.shape) + np.sign(grad)
+        direction = (random.normal(size=start.shape) + np.sign(grad)) * (np.abs(start) if relative else 1)
         sides = []
         for sign in (1, -1):
             moved, nudged = np.asarray(start + sign * step * direction, start.dtype), model
@@ -113,7 +113,7 @@ def assert_matches_differences(model, feeds, wrt, of="y", step=1e-3, tolerance=0
                 oh.Graph(nudged := copy(model)).set_const(name, moved)
             sides.append(run(nudged, feeds | ({name: moved} if name in feeds else {}))[at].astype(np.float64))
         difference = np.vdot(sides[0] - sides[1], weigh) / (2 * step)
-        assert np.vdot(grad, direction) == pytest.approx(difference, rel=tolerance, abs=1e-3), name
+        assert np.vdot(grad, direction) == pytest.approx(difference, rel=0.01, abs=1e-3), name
 
 
 @pytest.mark.parametrize(("inputs", "body", "constants", "opset", "positive"), CASES)
@@ -167,15 +167,16 @@ def test_users_add_rules():
         del USERS["Sinh"]
 
 
-@pytest.mark.parametrize("name", ["resnet50", "yolo11n", "minilm"])
-def test_real_models_match_finite_differences(corpus, name):
+# A longer step would cross many of the kinks of resnet50's Relus.
+@pytest.mark.parametrize(("name", "step"), [("resnet50", 4e-6), ("yolo11n", 1e-4), ("minilm", 1e-4)])
+def test_real_models_match_finite_differences(corpus, name, step):
     model, feeds = onnx.load(corpus(name).path), corpus(name).feeds[1]
     g = oh.Graph(model)
     layers = g.nodes(op=["Conv", "MatMul", "Gather"])
     weights = [x for node in layers for x in node.input if x in g.initializers and g.const(x).ndim > 1]
     floats = [key for key, value in feeds.items() if value.dtype.kind == "f"]
     wrt = [*floats, weights[0], weights[len(weights) // 2], weights[-2]]
-    assert_matches_differences(model, feeds, wrt, g.outputs[0], step=2e-5, tolerance=0.03)
+    assert_matches_differences(model, feeds, wrt, g.outputs[0], step=step, relative=True)
 
 
 @pytest.mark.parametrize(
