@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from onnx import AttributeProto, FunctionProto, GraphProto
@@ -13,6 +14,7 @@ from ..core.walk import all_nodes
 from ..shapes.control import Body, infer_with_bodies
 from ..shapes.facts import UNKNOWN, Fact, dtype_of, is_followed, of_array, of_type
 from ..shapes.operators import infer
+from ..shapes.registry import FUNCTIONS
 
 if TYPE_CHECKING:
     from .editor import Editor
@@ -28,6 +30,7 @@ class Inference:
     def __init__(self, editor: Editor) -> None:
         self._editor = editor
         self._facts: dict[Value, Fact] = {}
+        self._small: dict[object, Fact] = {}
         self._calls: list[FunctionProto] = []
         self._called_nodes = 0
 
@@ -64,23 +67,23 @@ class Inference:
 
     def _work_out(self, wanted: Value) -> Fact:
         facts = self._facts
-        met: set[Node] = set()  # to meet one again while its outputs have no facts is to find a cycle
-        pending = [(wanted, False)]
+        waiting: set[Node] = set()
+        pending = [wanted]
         while pending:
-            value, is_ready = pending.pop()
-            node = value.producer
-            if value in facts and not is_ready:
+            value = pending.pop()
+            if value in facts:
                 continue
-            if is_ready and node:
-                self._infer(node)
-            elif node is None or node.op == "Constant":
+            node = value.producer
+            if node is None or node.op == "Constant":
                 self._find_source(value)
-            elif node not in met:
-                met.add(node)
-                pending.append((value, True))
-                for read in node.reads if node.bodies else node.inputs:
-                    if read and read not in facts:
-                        pending.append((read, False))
+                continue
+            missing = [read for read in (node.reads if node.bodies else node.inputs) if read and read not in facts]
+            if missing and node not in waiting:  # if it has waited already, it is part of a cycle
+                waiting.add(node)
+                pending += (value, *missing)
+            else:
+                facts.update(dict.fromkeys(missing, UNKNOWN))
+                self._infer(node)
         return facts.setdefault(wanted, UNKNOWN)
 
     def _find_source(self, value: Value) -> None:
@@ -97,29 +100,28 @@ class Inference:
             self._infer(scope.owner)
 
     def _of_constant(self, value: Value) -> Fact:
-        if (tensor := value.tensor) is not None:
-            fact = Fact(dtype_of(tensor.data_type), tuple(tensor.dims[:]))
-            if not is_followed(fact.dtype, fact.shape):
-                return fact
-        elif value.name in value.scope.sparse:
+        tensor = value.tensor
+        if tensor is None:
+            if value.name not in value.scope.sparse:
+                return _read(value, UNKNOWN)
             sparse = next(each for each in value.scope.proto.sparse_initializer if each.values.name == value.name)
             return Fact(dtype_of(sparse.values.data_type), tuple(sparse.dims))
-        else:
-            fact = UNKNOWN
-        try:
-            array = value.const
-        except (Error, KeyError, TypeError, ValueError):  # damaged data is for `validate` to report
+        kind = tensor.data_type, tuple(tensor.dims[:])
+        fact, is_small = _of_header(*kind)
+        if not is_small:
             return fact
-        return fact if array is None else of_array(array)
+        data = tensor.raw_data
+        if not data:
+            return _read(value, fact)
+        # Exporters repeat a handful of small constants thousands of times.
+        return self._small.get((kind, data)) or self._small.setdefault((kind, data), _read(value, fact))
 
     def _infer(self, node: Node) -> None:
         facts = self._facts
-        inputs = [value and facts.setdefault(value, UNKNOWN) for value in node.inputs]
+        inputs = [value and facts[value] for value in node.inputs]
         if node.bodies:
-            for read in node.reads:  # in a cycle one has no fact, and would lead from the body back to this node
-                facts.setdefault(read, UNKNOWN)
             found = infer_with_bodies(node, inputs, [self._as_body(body) for body in node.bodies], self._editor.opset)
-        elif self._editor.model.functions and (function := self._function(node)):
+        elif node.op not in FUNCTIONS and (function := self._function(node)):
             found = self._call(node, function, inputs)
         else:
             found = infer(node, inputs, self._editor.opsets)
@@ -159,6 +161,21 @@ class Inference:
         finally:
             self._calls.pop()
             self.forget(scope.values.values())
+
+
+@lru_cache(1024)
+def _of_header(element_type: int, dims: tuple[int, ...]) -> tuple[Fact, bool]:
+    """The fact of a constant without its elements, and whether those are worth reading."""
+    dtype = dtype_of(element_type)
+    return Fact(dtype, dims), is_followed(dtype, dims)
+
+
+def _read(value: Value, otherwise: Fact) -> Fact:
+    try:
+        array = value.const
+    except (Error, KeyError, TypeError, ValueError):  # damaged data is for `validate` to report
+        return otherwise
+    return otherwise if array is None else of_array(array)
 
 
 def _bound(function: FunctionProto, call: Node, omitted: set[str]) -> GraphProto:

@@ -64,7 +64,7 @@ def _loop(count: Fact | None, condition: Fact | None, initial: list[Fact], body:
 def _passes_flag_on(body: GraphProto) -> bool:
     flag, result = body.input[1].name, body.output[0].name
     return flag == result or any(
-        node.op_type == "Identity" and (node.input, node.output) == ([flag], [result]) for node in body.node
+        node.op_type == "Identity" and (node.input[:], node.output[:]) == ([flag], [result]) for node in body.node
     )
 
 

@@ -36,7 +36,7 @@ def declared(dim: Dim) -> int | str | None:
 
 def product(dims: Iterable[Dim]) -> Dim:
     """The number of elements in a shape."""
-    return math.prod(dims)  # type: ignore[type-var]
+    return math.prod(dims)
 
 
 def is_static(dims: Iterable[Dim] | None) -> bool:
@@ -155,6 +155,12 @@ def either(a: Dim, b: Dim) -> Dim:
 def ceil_divide(dividend: Dim, divisor: int) -> Dim:
     """The quotient by a positive `divisor`, rounded up."""
     return (dividend + (divisor - 1)) // divisor
+
+
+def factors(dim: Dim) -> list[Dim]:
+    """Sizes of which one is 0 whenever `dim` is. A sum is not taken apart."""
+    first, *others = terms_of(dim)
+    return [dim] if others else [from_atom(atom) for atom in dict.fromkeys(first) if atom.low < 1]
 
 
 def symbols(dim: Dim) -> list[Dim]:

@@ -31,7 +31,7 @@ def spread(items: Sequence[Any], shape: Shape | None, target: Shape) -> Sequence
     if len(items) in (1, size):
         return items if len(items) == size else [items[0]] * size
     order = np.broadcast_to(np.arange(len(items)).reshape(shape), target)  # type: ignore[arg-type]
-    return [items[index] for index in order.flat]
+    return [items[index] for index in order.ravel().tolist()]
 
 
 def _computed(op: str, result: Fact, inputs: Sequence[Fact]) -> Fact:
@@ -64,7 +64,8 @@ def _unary(node: Operation, x: Fact) -> Fact:
 def _broadcasting(node: Operation, first: Fact, *others: Fact) -> Fact:
     op, shape = node.op, first.shape
     for other in others:
-        shape = broadcast_shapes(shape, other.shape)
+        if other.shape != () and other.shape != shape:
+            shape = broadcast_shapes(shape, other.shape)
     dtype = BOOL if op in _PREDICATES else others[0].dtype if op == "Where" else first.dtype
     if dtype is None and others and op != "Pow":
         dtype = others[-1].dtype

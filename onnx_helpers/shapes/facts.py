@@ -76,7 +76,7 @@ def is_followed(dtype: DType | None, shape: Shape | None) -> bool:
     """Whether the elements of such a tensor are worth knowing."""
     if dtype is None or shape is None or not is_static(shape):
         return False
-    size = math.prod(shape)  # type: ignore[type-var]
+    size = math.prod(shape)
     if dtype.kind in "iub":
         return size <= MAX_VALUES  # type: ignore[operator]
     return size <= MAX_REALS and len(shape) < 2 and dtype in (FLOAT, DOUBLE)  # type: ignore[operator]

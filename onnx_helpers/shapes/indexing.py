@@ -34,7 +34,7 @@ def _gather(node: Operation, x: Fact, indices: Fact) -> Fact:
     if (x.values or x.reals) and (chosen := indices.ints) and is_followed(x.dtype, shape):
         if x.values and len(x.shape) == 1:
             return Fact(x.dtype, shape, tuple([x.values[index] for index in chosen]))
-        return picked(x, lambda order: order.take(chosen, axis).reshape(shape))
+        return picked(x, lambda order: order.take(chosen, axis))._replace(shape=shape)
     return Fact(x.dtype, shape)
 
 

@@ -1,6 +1,7 @@
 """Operators that give the same elements another shape or order."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -9,12 +10,12 @@ from .dims import (
     at_least,
     differ,
     exact_quotient,
+    factors,
     given_at_least,
     is_static,
     lowest,
     product,
     substitute,
-    symbols,
     unknown,
 )
 from .facts import Fact, Shape, is_followed, unknown_shape
@@ -33,7 +34,9 @@ def _reshape(node: Operation, x: Fact, target: Fact) -> Fact:
     wanted = elements(target)
     if wanted is None:
         return Fact(x.dtype)
-    zero_copies = not node.attrs.get("allowzero") if any(lowest(dim) < 1 and dim != -1 for dim in wanted) else False
+    if min(map(lowest, wanted), default=1) > 0:
+        return _reshaped(x, wanted)
+    zero_copies = not node.attrs.get("allowzero")
     sizes = [_size(x.shape, wanted, axis, zero_copies) for axis in range(len(wanted))]
     missing = [axis for axis, size in enumerate(sizes) if size is None]
     if len(missing) == 1 and x.shape is not None:
@@ -56,25 +59,27 @@ def _size(shape: Shape | None, wanted: Shape, axis: int, zero_copies: bool) -> D
         return None
     if dim in (0, shape[axis]):
         return shape[axis]
-    return None if _may_copy(shape, wanted, axis) else given_at_least(dim, 0)
+    has_slack = not all(at_least(each, 0) for each in wanted)
+    return None if _may_copy(shape, wanted, axis, has_slack) else given_at_least(dim, 0)
 
 
-def _may_copy(shape: Shape, wanted: Shape, axis: int) -> bool:
-    """Whether one size being 0 makes this entry copy a size that is not 0, and the Reshape still runs."""
-    for cause in [*symbols(wanted[axis]), None]:
+@lru_cache(256)  # each layer of a network asks the same
+def _may_copy(shape: Shape, wanted: Shape, axis: int, has_slack: bool) -> bool:
+    """Whether one size being 0 makes this entry copy a size that is not 0, and the Reshape still runs.
 
-        def at_zero(dim: Dim, cause: Dim | None = cause) -> Dim:
-            return (0 if dim == wanted[axis] else dim) if cause is None else substitute(dim, {cause: 0})
-
-        if at_zero(wanted[axis]) != 0:
-            continue
-        before = [at_zero(dim) for dim in shape]
-        after = [before[i] if at_zero(dim) == 0 and i < len(before) else at_zero(dim) for i, dim in enumerate(wanted)]
-        if before[axis] != 0 and (-1 in after or 0 in after or 0 not in before):
+    With `has_slack` the target may hold a -1, which makes up for any copy.
+    """
+    for cause in factors(wanted[axis]):
+        before = [_given_zero(dim, cause) for dim in shape]
+        asked = [_given_zero(dim, cause) for dim in wanted]
+        after = [before[at] if dim == 0 and at < len(before) else dim for at, dim in enumerate(asked)]
+        if before[axis] != 0 and (has_slack or 0 not in before or 0 in after):
             return True
-        if cause is not None and len(symbols(wanted[axis])) == 1 and cause == wanted[axis]:
-            break
     return False
+
+
+def _given_zero(dim: Dim, cause: Dim) -> Dim:
+    return 0 if exact_quotient(dim, cause) is not None else substitute(dim, {cause: 0})
 
 
 def _remainder(shape: Shape, others: Sequence[Dim]) -> Dim | None:

@@ -67,6 +67,8 @@ CASES = [
     (MATRIX, SIZES + "t = Concat<axis=0>(m, last) y = Reshape(x, t)", "None, None"),
     (MATRIX, SIZES + "t = Concat<axis=0>(m, n) y = Reshape(x, t)", "M, N"),
     (MATRIX, SIZES + "k = Sub(n, one) t = Concat<axis=0>(k, m) y = Reshape(x, t)", "None, M"),
+    (MATRIX, SIZES + "k = Mul(n, m) t = Concat<axis=0>(k, one) y = Reshape(x, t)", "M*N, 1"),
+    (MATRIX, SIZES + "k = Div(n, two) t = Concat<axis=0>(k, m) y = Reshape(x, t)", "None, M"),
     (MATRIX, "y = Squeeze(x)", None),
     (MATRIX, "y = Flatten<axis=0>(x)", "1, M*N"),
     (MATRIX, "y = Unsqueeze<axes=[-1, 0]>(x)", "1, N, M, 1", 11),
@@ -120,7 +122,8 @@ CASES = [
     ),
     (
         VECTORS,
-        "n = Size(x) c = Less(n, i3) y = If(c) <then_branch=t () => (float[] a) {a = Neg(x)}, else_branch=e () => (float[] b) {b = Neg(z)}>",
+        "n = Size(x) c = Less(n, i3) y = If(c) <then_branch=t () => (float[] a) {a = Neg(x)},"
+        " else_branch=e () => (float[] b) {b = Neg(z)}>",
         "None",
     ),
     (VECTORS, f"y = Loop(i3, yes, x) <body=b {STEP}) {{on = Identity(go) d = Neg(c)}}>", "N"),

@@ -44,7 +44,8 @@ MENDED = {
     "folded behind time": (
         X,
         3,
-        "s = Transpose<perm=[1, 0, 2]>(x) f = Reshape(s, t) g = Gemm(f, w, b) r = Reshape(g, u) y = Transpose<perm=[1, 0, 2]>(r)",
+        "s = Transpose<perm=[1, 0, 2]>(x) f = Reshape(s, t) g = Gemm(f, w, b)"
+        " r = Reshape(g, u) y = Transpose<perm=[1, 0, 2]>(r)",
         {"t": ints(4, 6), "w": (6, 5), "b": (5,), "u": ints(4, 1, 5)},
     ),
     "a target shared with a weight": (
@@ -88,7 +89,8 @@ MENDED = {
     "branches": (
         X,
         2,
-        "y = If(c) <then_branch=a () => (float[1, 24] p) {p = Reshape(x, t)}, else_branch=b () => (float[1, 24] q) {q = Flatten(x)}>",
+        "y = If(c) <then_branch=a () => (float[1, 24] p) {p = Reshape(x, t)},"
+        " else_branch=b () => (float[1, 24] q) {q = Flatten(x)}>",
         {"c": np.array(True), "t": ints(1, 24)},
     ),
     "loop": (
@@ -100,7 +102,8 @@ MENDED = {
     "scan": (
         X,
         3,
-        "y = Scan(x) <num_scan_inputs=1, scan_input_axes=[1], scan_output_axes=[1], body=b (float[1, 6] r) => (float[1, 6] s) {s = Softmax(r)}>",
+        "y = Scan(x) <num_scan_inputs=1, scan_input_axes=[1], scan_output_axes=[1],"
+        " body=b (float[1, 6] r) => (float[1, 6] s) {s = Softmax(r)}>",
         {},
     ),
 }

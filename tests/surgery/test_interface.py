@@ -6,7 +6,8 @@ from onnx import numpy_helper
 from onnx_helpers import oh
 from tests.support import assert_same, copy, parse, random_feeds, run
 
-BRANCHES = "then_branch=a () => (float[N, 3] p) {inner = Add(x, w) p = Neg(inner)}, else_branch=b () => (float[N, 3] q) {q = Neg(z)}"
+BRANCHES = """then_branch=a () => (float[N, 3] p) {inner = Add(x, w) p = Neg(inner)},
+    else_branch=b () => (float[N, 3] q) {q = Neg(z)}"""
 
 
 def declared(values):
