@@ -9,7 +9,7 @@ from ..index.node import Node, Value
 from ..patterns.rule import need, rule
 from ..shapes.dims import Dim, at_least, exact_quotient, is_static, lowest, product
 from .rules.guards import axes_of, shape_of
-from .rules.reshapes import _extra_ones as extra_ones, divides, target
+from .rules.reshapes import divides, extra_ones, target
 
 
 def _computed(value: Value) -> tuple[Dim, ...]:

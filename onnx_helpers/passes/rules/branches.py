@@ -39,10 +39,10 @@ def hoist_above_split(scope: Scope) -> int:
     return changes
 
 
-def can_hoist(parts: Sequence[Value]) -> bool:
-    """Whether these tensors, were they a Split along the last axis, would have an elementwise step in common."""
+def can_hoist(parts: Sequence[Value], axis: int) -> bool:
+    """Whether these tensors, were they a Split along this axis, would have an elementwise step in common."""
     with suppress(Unmet):
-        return bool(_elementwise(parts[0], parts, _next_steps(parts), len(shape_of(parts[0])) - 1))
+        return bool(_elementwise(parts[0], parts, _next_steps(parts), axis))
     return False
 
 

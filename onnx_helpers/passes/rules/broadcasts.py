@@ -37,7 +37,9 @@ def broadcast_implicitly(node: Node, spread: Node) -> Any:
 
 def _broadcast(shapes: Sequence[Sequence[Dim]]) -> tuple[Dim, ...] | None:
     columns = [set(column) - {1} for column in zip_longest(*map(reversed, shapes), fillvalue=1)]
-    return None if any(len(sizes) > 1 for sizes in columns) else tuple(min(sizes or {1}) for sizes in columns[::-1])
+    if any(len(sizes) > 1 for sizes in columns):
+        return None
+    return tuple(sizes.pop() if sizes else 1 for sizes in reversed(columns))
 
 
 @rule("outer := Expand(inner := Expand(x, first), second)")

@@ -21,6 +21,7 @@ def remove_noop_cast(node: Node, x: Value) -> Value:
 def resolve_cast_like(node: Node, x: Value, like: Value) -> Any:
     """A CastLike becomes a Cast where the type is known, which frees its second input."""
     need(like.dtype is not None, "the type is unknown")
+    assert like.dtype is not None
     return op.Cast(x, to=to_element_type(like.dtype), **node.attrs)
 
 

@@ -112,7 +112,8 @@ def shows_rounding(value: Value) -> bool:
 
 
 def _reaches(start: Value, through: frozenset[str], is_goal: Callable[[Node, Value], bool]) -> bool:
-    values, seen = [start], set()
+    values = [start]
+    seen: set[Node] = set()
     for value in values:
         for reader in value.readers:
             if is_goal(reader, value):

@@ -34,7 +34,8 @@ def _bounds(node: Node) -> tuple[Value, Any, Any]:
         need(dtype is not None and dtype.kind in "fiu", "the type is rare or unknown")
         limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
         low, high = node.param("min", limits.min), node.param("max", limits.max)
-        need(np.isscalar(low) and np.isscalar(high) and low <= high, "the bounds are computed or crossed")
+        need(not isinstance(low, Value | list) and not isinstance(high, Value | list), "a bound is not a constant")
+        need(low <= high, "the bounds are crossed")
         return x, max(low, limits.min) if low > -math.inf else low, min(high, limits.max) if high < math.inf else high
     need(len(others) == 1, "it has more than two operands")
     x, limit = (others[0], x) if x.is_const else (x, others[0])

@@ -150,3 +150,10 @@ def remove_whole_scatter(x: Value, indices: Value, updates: Value) -> Value:
     rows = array_of(indices).ravel()
     need(np.array_equal(rows, np.arange(rows.size)), "the rows are not in order")
     return updates
+
+
+@rule("(masked := shared(_ * (mask := Cast(truth)))) * mask")
+def remove_repeated_mask(masked: Node, truth: Value) -> Value:
+    """A second multiplication by the same mask of ones and zeros goes."""
+    need(truth.dtype == np.bool_, "the mask may hold other numbers")
+    return masked.output

@@ -44,9 +44,9 @@ def reshaped(x: Any, source: Sequence[Dim] | None, like: Node) -> Any:
     shape = shape_of(like.output)
     if (sizes := target(source, shape, divides(like))) is not None:
         return op.Reshape(x, shape=sizes)
-    if source is not None and (axes := _extra_ones(source, shape)):
+    if source is not None and (axes := extra_ones(source, shape)):
         return op.Unsqueeze(x, axes=axes)
-    axes = _extra_ones(shape, source) if source is not None else None
+    axes = extra_ones(shape, source) if source is not None else None
     need(axes, "no one constant gives the shape")
     return op.Squeeze(x, axes=axes)
 
@@ -64,7 +64,7 @@ def _is_self_contained(reshape: Node, source: Sequence[Dim] | None) -> bool:
     return all(source and before and source[axis : axis + 1] == before[axis : axis + 1] for axis in copied)
 
 
-def _extra_ones(short: Sequence[Dim], long: Sequence[Dim]) -> list[int] | None:
+def extra_ones(short: Sequence[Dim], long: Sequence[Dim]) -> list[int] | None:
     """The axes at which ones turn `short` into `long`."""
     axes: list[int] = []
     for axis, size in enumerate(long):

@@ -17,6 +17,12 @@ from .guards import array_of, can_rewrite, is_quantized, shape_of, size_of
 from .layers import weight_of
 from .slices import stretch
 
+_SETTINGS = {
+    "MatMul": (),
+    "Gemm": ("alpha", "beta", "transA", "transB"),
+    "Conv": ("kernel_shape", "strides", "dilations", "pads", "auto_pad"),
+}
+
 
 def _families(scope: Scope, ops: tuple[str, ...], kind: Callable[[Node], Hashable]) -> Iterator[list[Node]]:
     """Groups of two or more nodes of one `kind` that have the same first input."""
@@ -58,27 +64,31 @@ def _splits(x: Value) -> bool:
 
 
 def merge_sibling_layers(scope: Scope) -> int:
-    """MatMuls or Gemms with one input, such as those for query, key and value, become one and a Split."""
+    """MatMuls, Gemms or 1-D Convs with one input, as for query, key and value, become one and a Split."""
     changes = 0
-    for layers in _families(scope, ("MatMul", "Gemm"), _kind_of_layer):
-        if len(layers) < 3 and not can_hoist([layer.output for layer in layers]):
+    for layers in _families(scope, tuple(_SETTINGS), _kind_of_layer):
+        first = layers[0]
+        axis = 1 if first.op == "Conv" else len(shape_of(first.output)) - 1
+        if len(layers) < 3 and not can_hoist([layer.output for layer in layers], axis):
             continue
-        first, axis = layers[0], 0 if layers[0].param("transB") else 1
-        weights = [weight_of(layer) for layer in layers]
-        inputs: list[Any] = [first.inputs[0], np.concatenate([array_of(each) for each in weights], axis)]
-        if first.input(2):
-            inputs.append(np.concatenate([np.asarray(layer.param("C"), weights[0].dtype) for layer in layers]))
-        sizes = [size_of(weight, axis) for weight in weights]
-        split = op.Split(first.rebuilt(*inputs), axis=len(shape_of(first.output)) - 1, split=sizes, outputs=len(sizes))
-        replace_all({layer.output: part for layer, part in zip(layers, split, strict=True)})
+        weights, along = [weight_of(layer) for layer in layers], int(first.op != "Conv" and not first.param("transB"))
+        inputs: list[Any] = [first.inputs[0], np.concatenate([array_of(weight) for weight in weights], along)]
+        if biases := [array_of(bias) for layer in layers if (bias := layer.input(2))]:
+            inputs.append(np.concatenate(biases))
+        sizes = [size_of(weight, along) for weight in weights]
+        merged = op.Split(first.rebuilt(*inputs), axis=axis, split=sizes, outputs=len(sizes))
+        replace_all({layer.output: part for layer, part in zip(layers, merged, strict=True)})
         changes += 1
     return changes
 
 
 def _kind_of_layer(layer: Node) -> Hashable:
+    """Layers of one kind differ only in their weights and in how many channels they give."""
     weight, bias = weight_of(layer), layer.input(2)
     assert layer.inputs[0]
     need(can_rewrite(weight) and _splits(layer.inputs[0]), "the weight is shared")
-    need(bias is None or bias.shape == shape_of(layer.output)[-1:], "the bias is not a vector")
     need(shape_of(layer.output) and 0 not in shape_of(weight), "the weight is empty")
-    return layer.op, bias is None, *(setting(layer, name) for name in ("alpha", "beta", "transA", "transB"))
+    need(bias is None or bias.shape == shape_of(layer.output)[1:2], "the bias is not a vector")
+    # onnxruntime runs 2-D Convs in a blocked layout, which it would have to leave for the Split.
+    need(layer.op != "Conv" or (weight.rank == 3 and layer.param("group") == 1), "it is grouped, or not 1-D")
+    return layer.op, bias is None, repr([setting(layer, name) for name in _SETTINGS[layer.op]])

@@ -67,7 +67,7 @@ fold_into_batch_norm
 fuse_gemm
     float[N,4] x, float[N,6] z | p = MatMul(x, w4x6); y = Add(z, p) | Gemm
     float[N,4] x @7 | p = MatMul(x, w4x6); y = Add(p, b6) | Gemm
-    float[N,4] x | p = MatMul(x, w4x6); y = Add(p, b2x6) | -
+    float[1,4] x | p = MatMul(x, w4x6); y = Add(p, b2x6) | -
     float[N,T,4] x | p = MatMul(x, w4x6); y = Add(p, b6) | -
     int64[N,4] x | p = MatMul(x, w4x6); y = Add(p, b6) | -
     float[N,4] x | q = QuantizeLinear(x, 0.1); d = DequantizeLinear(q, 0.1); p = MatMul(d, w4x6); y = Add(p, b6) | -

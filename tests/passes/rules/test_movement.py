@@ -37,7 +37,8 @@ fold_transpose_into_matmul
     float[4,N] x | p = Transpose(x); y = MatMul(p, w2x4x3) | -
 merge_slices
     float[N,9] x | p = Slice(x, [1], [99]); y = Slice(p, [-4], [-1], [-1], [2]) | Slice
-    float[N,9] x | p = Slice(x, [1], [9223372036854775807], [0], [2]); y = Slice(p, [1], [99]) | Slice
+    float[N,9] x | p = Slice(x, [0], [9]); y = Slice(p, [0], [3]) | Slice
+    float[N,9] x | p = Slice(x, [1], [9223372036854775807], [1], [2]); y = Slice(p, [1], [99], [1]) | Slice
     float[N,9] x | p = Slice(x, [1], [-1], [1]); y = Slice(p, [-4], [-1], [-1]) | Slice
     float[N,9] x | p = Slice(x, [1], [-1]); y = Slice(p, [-4], [-1]) | -
     float[N,9] x | p = Slice(x, [-1], [-99], [1], [-1]); y = Slice(p, [1], [5], [1]) | -

@@ -10,7 +10,7 @@ remove_dropout
     float[N] x, bool t | a = Dropout(x, 0.5, t); y = Relu(a) | -
 remove_unit_scale
     float[N] x | a = Mul(1.0, x); b = Div(a, 1.0); c = Pow(b, 1.0); y = Relu(c) | Relu
-    float[N] x | a = Mul(x, [1.0,1.0]); y = Relu(a) | -
+    float[1] x | a = Mul(x, [1.0,1.0]); y = Relu(a) | -
     float[N] x | a = Div(1.0, x); y = Relu(a) | -
 remove_zero_shift
     float[N] x | a = Add(x, 0.0); b = Sub(a, 0.0); y = Relu(b) | Relu
@@ -61,6 +61,9 @@ remove_whole_scatter
     float[2,N] x, float[2,N] z | a = ScatterND(x, [[0],[1]], z); y = Relu(a) | Relu
     float[2,N] x, float[2,N] z | a = ScatterND(x, [[1],[0]], z); y = Relu(a) | -
     float[2,N] x, float[2,N] z | a = ScatterND<reduction="add">(x, [[0],[1]], z); y = Relu(a) | -
+remove_repeated_mask
+    float[N] x | c = Less(x, 0.5); m = Cast<to=1>(c); a = Mul(x, m); y = Mul(m, a) | Less Cast Mul
+    float[N] x, int64[N] c | m = Cast<to=1>(c); a = Mul(x, m); y = Mul(m, a) | -
 remove_noop_cast
     float[N] x | a = Cast<to=1>(x); y = Relu(a) | Relu
     float[N] x | a = Cast<to=11>(x); y = Neg(a) | -

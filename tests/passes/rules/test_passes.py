@@ -25,6 +25,10 @@ merge_sibling_layers
             | Gemm Split Relu Relu
     float[N,T,4] x | y = MatMul(x, a4x2); y1 = MatMul(x, b4x3) | -
     float[N,4] x | y = Gemm<alpha=2.0>(x, a4x2); y1 = Gemm(x, b4x3); y2 = Gemm(x, c4x3) | -
+    float[N,4,5] x | y = Conv(x, a2x4x1, d2); y1 = Conv(x, b3x4x1, d3); y2 = Conv<strides=[1]>(x, c3x4x1, e3)
+            | Conv Split
+    float[N,4,5] x | y = Conv(x, a2x4x1); y1 = Conv(x, b3x4x1); y2 = Conv<strides=[2]>(x, c3x4x1) | -
+    float[N,4,5] x | y = Conv<group=2>(x, a2x2x1); y1 = Conv<group=2>(x, b2x2x1); y2 = Conv<group=2>(x, c2x2x1) | -
 hoist_above_split
     float[N,T,12] x | p, q = Split<axis=2>(x, [4,8]); r = Add(p, a4); s = Add(2.0, q); t = Reshape(r, [0,0,1,4]);
             u = Reshape(s, [0,0,2,4]); y = Transpose<perm=[0,2,1,3]>(t); y1 = Transpose<perm=[0,2,1,3]>(u)
