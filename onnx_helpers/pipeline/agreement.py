@@ -27,6 +27,8 @@ class Agreement:
     cosine: float = 1.0
     top1: float | None = None
     noisy: bool = False
+    _low: float = field(default=math.inf, repr=False)
+    _high: float = field(default=-math.inf, repr=False)
     _numbers: int = field(default=0, repr=False)
     _nans: int = field(default=0, repr=False)
     _rows: int = field(default=0, repr=False)
@@ -78,6 +80,11 @@ def conclude(outputs: Iterable[Agreement]) -> None:
             refuse(output, f"{'all NaN' if output._nans else 'empty'} on both sides, which proves nothing")
 
 
+def is_saturated(output: Agreement) -> bool:
+    """Whether the reference never left -1, 0 or 1 by more than a little."""
+    return any(limit - 1e-4 <= output._low <= output._high <= limit + 1e-4 for limit in (-1, 0, 1))
+
+
 def _is_noise(want: Array, errors: Array, samples: Iterable[Array], tolerance: float) -> bool:
     noise = np.zeros_like(errors)
     for sample in samples if could_be_noise(errors) else ():
@@ -117,6 +124,9 @@ def _measure(output: Agreement, want: Array, got: Array, equal: bool) -> Array:
     """Add to the figures, and return the scaled errors."""
     output.bit_equal &= equal
     nans = int(np.isnan(widened(want)).sum()) if is_float(want.dtype) else 0
+    if is_float(want.dtype) and nans < want.size:
+        output._low = min(output._low, float(np.nanmin(widened(want))))
+        output._high = max(output._high, float(np.nanmax(widened(want))))
     output._nans += nans
     output._numbers += want.size - nans
     if is_float(want.dtype) and want.ndim and want.shape[-1] > 1 and want.size:

@@ -13,8 +13,9 @@ from ..core.text import counted
 from ..graph.lookups import listed
 from ..runtime.feeds import accepted_feeds
 from ..runtime.session import Feeds
-from .agreement import Agreement, conclude, judge, refuse_unmeasured
+from .agreement import Agreement, conclude, is_saturated, judge, refuse, refuse_unmeasured
 from .chain import Chain, Runner, Side
+from .doubts import fault_under_noise, fault_under_saturation
 from .progress import progress
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ Results: TypeAlias = dict[str, Array]
 Metric: TypeAlias = Callable[[Results, Results], float]
 
 _NOISE_SAMPLES = 3
+_TRACED_RUNS = 3
+_DOUBTFUL_COSINE = 0.99999
 
 
 @dataclass(repr=False)
@@ -110,7 +113,9 @@ def _rounded(error: float) -> float:
 
 
 def _verdict(output: Agreement) -> str:
-    return output.problem or ("within the model's rounding noise" if output.noisy else "agrees")
+    if output.agrees and output.noisy:
+        return "within the model's rounding noise"
+    return output.problem or ("agrees, but hardly varies on these feeds" if is_saturated(output) else "agrees")
 
 
 def compare(
@@ -140,6 +145,8 @@ def compare(
     trial = _Trial(Chain.of(a), Chain.of(b), outputs, 0 if exact else tolerance, metric)
     for each, want in trial.reference_runs(feeds):
         trial.add(each, want)
+    if feeds is None:
+        trial.look_behind_saturation()
     return trial.report()
 
 
@@ -159,6 +166,7 @@ class _Trial:
         self._jittered: tuple[int, Runner] | None = None
         self._runs, self._scores = 0, list[float]()
         self._kept: Feeds = {}
+        self._traced = 0
 
     def _start(self, chain: Chain, which: str) -> Runner:
         try:
@@ -193,11 +201,25 @@ class _Trial:
                 judge(output, want[name], got[name], self._tolerance, partial(self._noise, feeds, name, samples))
             else:
                 refuse_unmeasured(output, failure or f"missing from the {'second' if name in want else 'first'} model")
+        self._look_under_noise(feeds)
         if self._metric and not failure:
             self._scores.append(float(self._metric(want, got)))
         if not self._runs or agreed != self._agrees:
             self._kept = copy.deepcopy(feeds)  # a loader may fill the same arrays again
         self._runs += 1
+
+    def _look_under_noise(self, feeds: Feeds) -> None:
+        doubtful = [name for name, each in self._outputs.items() if each.noisy and each.cosine < _DOUBTFUL_COSINE]
+        if doubtful and self._agrees and self._traced < _TRACED_RUNS:
+            self._traced += 1
+            if fault := fault_under_noise(*self._chains, feeds, doubtful):
+                refuse(self._outputs[doubtful[0]], fault)
+
+    def look_behind_saturation(self) -> None:
+        for name, output in self._outputs.items():
+            is_doubtful = self._agrees and self._tolerance is None and is_saturated(output)
+            if is_doubtful and (fault := fault_under_saturation(*self._chains, self._kept, name)):
+                refuse(output, fault)
 
     def _noise(self, feeds: Feeds, name: str, samples: list[Results]) -> Iterator[Array]:
         """What the reference gives when its weights move in their last bits: how much it magnifies rounding."""

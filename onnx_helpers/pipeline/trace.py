@@ -127,4 +127,4 @@ def _sketch(array: Array) -> Array:
 @cache
 def _mix(length: int) -> Array:
     random = np.random.default_rng(0)
-    return random.uniform(0.5, 1.5, length) * random.choice([-1, 1], length)
+    return np.asarray(random.uniform(0.5, 1.5, length) * random.choice([-1, 1], length))

@@ -158,7 +158,7 @@ def _shapes(inputs: Sequence[_Input], sizes: _Sizes) -> dict[str, list[int]]:
             return sizes.batch
         return lengths.setdefault(dim or axis, sizes.length + sizes.step * (len(lengths) % 2))
 
-    shapes = {}
+    shapes: dict[str, list[int]] = {}
     for each in sorted(inputs, key=lambda each: -len(each.dims)):
         shape = shapes[each.name] = []
         for axis, dim in enumerate(each.dims):

@@ -1,7 +1,7 @@
 """The copy of a model that onnxruntime gets: cut down to what is asked for, with its large weights beside it."""
 
 import zlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
@@ -59,11 +59,18 @@ def prepare(
 
 def seed_random_nodes(model: ModelProto) -> bool:
     """Seed random nodes by their outputs' names, so that two models draw the same numbers. True if there are any."""
-    nodes = [node for graph in (model.graph, *model.functions) for node in all_nodes(graph) if op_name(node) in RANDOM]
+    nodes = [node for node in every_node(model) if op_name(node) in RANDOM]
     for node in nodes:
         if all(attribute.name != "seed" for attribute in node.attribute):
             node.attribute.append(helper.make_attribute("seed", float(zlib.crc32(node.output[0].encode()) >> 8)))
     return bool(nodes)
+
+
+def every_node(model: ModelProto) -> Iterator[NodeProto]:
+    """The nodes of the graph, of its bodies and of the model's functions."""
+    yield from all_nodes(model.graph)
+    for function in model.functions:
+        yield from all_nodes(function)
 
 
 def jitter_weights(model: ModelProto, large: dict[str, Array], seed: int) -> None:

@@ -1,9 +1,9 @@
 """Appending one model to another, and settling all that the two both name."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from itertools import count
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper
 
 from ..core.errors import UnsupportedError, UsageError
 from ..core.schemas import opset_versions, signature
@@ -11,6 +11,7 @@ from ..core.walk import all_graphs, all_nodes, defined_names, op_name
 from ..graph.access import indexed, stored
 from ..graph.graph import Graph
 from ..index.fields import arrange
+from ..runtime.prepare import every_node
 from ..storage.model import StoredModel
 
 
@@ -70,7 +71,7 @@ class Joiner:
             if not domain or ours.get(domain, version) == version:
                 continue
             older = part if version < ours[domain] else self.stored.proto
-            for op in {op_name(node) for node in _every_node(older) if node.domain == domain}:
+            for op in {op_name(node) for node in every_node(older) if node.domain == domain}:
                 first, second = signature(op, version), signature(op, ours[domain])
                 if not first or not second or first.since != second.since:
                     raise UnsupportedError(
@@ -126,7 +127,7 @@ class Joiner:
         taken = {each.name for each in (*ours.values(), *part.functions)}
         for function in both.values():
             function.name = self._fresh(function.name, taken)
-        for node in _every_node(part):
+        for node in every_node(part):
             if called := both.get((node.domain, node.op_type, node.overload)):
                 node.op_type = called.name
 
@@ -172,10 +173,6 @@ _WHAT_A_NODE_DOES = ("op_type", "domain", "input", "output", "attribute")
 
 def _names(graph: GraphProto) -> list[str]:
     return [name for each in all_graphs(graph) for name in sorted(defined_names(each))]
-
-
-def _every_node(model: ModelProto) -> Iterator[NodeProto]:
-    return (node for graph in (model.graph, *model.functions) for node in all_nodes(graph))
 
 
 def _check_fit(source: ValueInfoProto, reader: ValueInfoProto) -> None:

@@ -64,7 +64,8 @@ class _Merger(Joiner):
         """Drop the outputs that were read, bar those that the whole had before it was split."""
         model, graph = self.stored.proto, self.stored.proto.graph
         notes = [entry for entry in model.metadata_props if entry.key == WHOLE_KEY]
-        inputs, outputs = json.loads(notes[-1].value) if notes else ([], [])
+        whole: list[list[str]] = json.loads(notes[-1].value) if notes else [[], []]
+        inputs, outputs = whole
         arrange(model.metadata_props, drop=notes)
         self.drop_outputs(read - set(outputs))
         for field, names in ((graph.input, inputs), (graph.output, outputs)):

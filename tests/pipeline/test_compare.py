@@ -104,6 +104,15 @@ def test_a_model_that_magnifies_rounding_is_judged_by_its_own_noise():
     assert not oh.compare(model(weight), model(weight * np.float32(1.00002)))
 
 
+def test_generated_feeds_that_saturate_the_output_do_not_hide_a_fault():
+    text = "(float[9] x) => (float[9] y) { a = Sub(x, k)  y = Sigmoid(a) }"
+    first, second = (parse(text, k=np.float32(k)) for k in (50, 60))
+    assert "hides that 'a' differs" in str(oh.compare(first, second))
+    assert oh.compare(first, second).first_divergence.tensor == "a"
+    assert "hardly varies" in str(oh.compare(first, first))
+    assert oh.compare(first, second, {"x": np.zeros(9, np.float32)})
+
+
 def test_a_missing_output_on_either_side():
     one = parse("(float[2] x) => (float[2] y) { z = Neg(x)  y = Abs(z) }")
     two = parse("(float[2] x) => (float[2] y, float[2] z) { z = Neg(x)  y = Abs(z) }")
@@ -165,6 +174,17 @@ def test_real_models_agree_with_their_simplified_selves(corpus, name):
     report = oh.compare(model.path, graph, iter(model.feeds[1:]), metric=lambda want, got: len(got))
     assert report
     assert report.metric == 1 and report.top1 > 0.8
+
+
+@pytest.mark.parametrize(("factor", "agrees"), [(1 + 3e-7, True), (1.01, False)])
+def test_the_noise_of_a_quantised_model_hides_no_fault(corpus, factor, agrees):
+    model = corpus("minilm_int8")
+    graph = oh.load(model.path)
+    graph.insert(lambda x: x * factor, after="/encoder/layer.1/output/LayerNorm/Div")
+    graph.set_const(name := graph.node("/embeddings/LayerNorm/Mul").input[1], graph.const(name) * np.float32(factor))
+    report = oh.compare(model.path, graph)
+    assert bool(report) == agrees
+    assert report.outputs["last_hidden_state"].max_abs > 1e-3
 
 
 def test_a_small_fault_in_real_scores_shows_beside_the_boxes(corpus):

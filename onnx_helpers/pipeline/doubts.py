@@ -1,0 +1,51 @@
+"""A second look, inside the models, where agreement of the outputs says little."""
+
+from ..core.schemas import RESHAPES
+from ..runtime.session import Feeds
+from .chain import Chain, Runner
+from .tolerance import scaled_errors
+
+_STEPWISE = frozenset(
+    {
+        *("QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul", "Cast", "Round", "Floor", "Ceil"),
+        *("Sign", "Mod", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal", "ArgMax", "ArgMin", "TopK"),
+        *("Hardmax", "NonZero", "NonMaxSuppression", "Sin", "Cos", "Tan", "If", "Loop", "Scan"),
+    }
+)
+"""Operators that can turn a rounding into a large difference."""
+
+_ROUNDING, _FAULT, _UNRELATED = 1e-5, 1e-3, 0.5
+_LOGIT_TOLERANCE = 1e-2
+
+
+def fault_under_noise(first: Chain, second: Chain, feeds: Feeds, outputs: list[str]) -> str | None:
+    """In a quantised model a fault and a flipped rounding look alike at the outputs, but not where they arise."""
+    from .divergence import Pairing
+
+    found = Pairing(first, second, feeds).divergence(outputs, exact=False)
+    if found is None or found.op in _STEPWISE or "." in found.op:
+        return None
+    is_fault = found.input_error < _ROUNDING and _FAULT < found.error < _UNRELATED
+    return f"rounding does not explain the error that arises at {found.node!r}" if is_fault else None
+
+
+def fault_under_saturation(first: Chain, second: Chain, feeds: Feeds, output: str) -> str | None:
+    """A detector that sees nothing in noise gives zeros whatever its weights are. Its logits still tell."""
+    ours, theirs = _logits(first, output), _logits(second, output)
+    if not ours or not theirs or ours[0] != theirs[0]:
+        return None
+    want, got = (Runner(chain, [name]).run(feeds)[name] for chain, name in ((first, ours[1]), (second, theirs[1])))
+    if want.shape != got.shape or scaled_errors(want, got).max() <= _LOGIT_TOLERANCE:
+        return None
+    return f"its {ours[0]} is saturated on these feeds, and hides that {theirs[1]!r} differs"
+
+
+def _logits(chain: Chain, output: str) -> tuple[str, str] | None:
+    """The squashing operator that ends in an output, and the name of its input."""
+    value = next(filter(None, (scope.get(output) for scope in reversed(chain.scopes))), None)
+    while value and (node := value.producer) and (value := node.input(0)):
+        if node.op in ("Sigmoid", "Tanh"):
+            return node.op, value.name
+        if node.op not in RESHAPES and node.op != "Identity":
+            break
+    return None
