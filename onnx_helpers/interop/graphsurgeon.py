@@ -31,7 +31,8 @@ def to_graphsurgeon(model: Source) -> Any:
     proto = copy.model
     disguise(proto)
     try:
-        graph = onnx_graphsurgeon.import_onnx(proto)
+        with onnx_graphsurgeon.logger.G_LOGGER.suppress():
+            graph = onnx_graphsurgeon.import_onnx(proto)
     except Exception as error:  # its errors have no common base
         raise UnsupportedError(f"graphsurgeon cannot import the model: {error}") from error
     setattr(graph, _ORIGINAL, original)
@@ -53,9 +54,12 @@ def from_graphsurgeon(graph: Any) -> ModelProto:
     if not isinstance(graph, onnx_graphsurgeon.Graph):
         raise UsageError(f"expected an onnx_graphsurgeon.Graph, not {graph!r:.80}")
     try:
-        proto: ModelProto = onnx_graphsurgeon.export_onnx(graph, do_type_check=False)
+        with onnx_graphsurgeon.logger.G_LOGGER.suppress():
+            proto: ModelProto = onnx_graphsurgeon.export_onnx(graph, do_type_check=False)
     except Exception as error:
         raise InvalidModelError(f"graphsurgeon cannot export the graph: {error}") from error
+    if hasattr(graph, _ORIGINAL) and not getattr(graph, "ir_version", None):  # old versions stamp the newest
+        proto.ir_version = getattr(graph, _ORIGINAL).ir_version
     restore(proto, getattr(graph, _ORIGINAL, ModelProto()))
     Graph(proto).sort()
     return proto

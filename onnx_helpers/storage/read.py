@@ -11,12 +11,13 @@ from .external import LFS_POINTER, attach_external_data
 from .files import SourceFile
 from .model import StoredModel
 from .names import has_readable_names
-from .stubs import EXTERNAL, PACKED, RAW_DATA, SMALLEST_STUB, is_large
+from .stubs import EXTERNAL, PACKED, RAW_DATA, SMALLEST_STUB, is_large, may_hold_tensors
 from .text import from_text, text_format
 from .weights import WeightStore
 from .wire import Piece, Span, Truncated, Wire
 
 _DATA_FIELDS = (4, 5, 6, 7, 9, 10, 11)
+_OP_TYPE, _DOMAIN = 4 << 3 | 2, 7 << 3 | 2
 _LOCATION_KEY = b"\x0a\x08location"
 _LOOKALIKES = {
     LFS_POINTER: "is only a Git LFS pointer; fetch the model with `git lfs pull`",
@@ -104,5 +105,13 @@ def _without_weights(wire: Wire, weights: WeightStore) -> bytes:
         weights.attach(tensor, Span(wire.reader, content, stop - content), tag)
         return [tensor.SerializeToString()]
 
-    pieces = wire.swap_tensors(stub, SMALLEST_STUB, None)
+    def is_searched(kind: str, start: int, end: int) -> bool:
+        """No stub may stand where `tensors_in` would not find it again."""
+        if kind != "node":
+            return True
+        places = {tag: (content, stop) for tag, _, content, stop in wire.fields(start, end)}
+        names = (wire.take(*places[tag]) if tag in places else b"" for tag in (_OP_TYPE, _DOMAIN))
+        return may_hold_tensors(*(name.decode(errors="replace") for name in names))
+
+    pieces = wire.swap_tensors(stub, SMALLEST_STUB, is_searched)
     return b"".join([piece if isinstance(piece, bytes) else piece.read() for piece in pieces])

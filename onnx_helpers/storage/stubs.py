@@ -3,10 +3,11 @@
 import itertools
 import os
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from google.protobuf.message import Message
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, defs
 
 from ..core.tensors import byte_size
 from ..core.walk import may_have_bodies
@@ -70,7 +71,7 @@ def tensors_in(message: Message, *, rare: bool = False) -> Iterator[TensorProto]
         if isinstance(part, TensorProto):
             yield part
         elif isinstance(part, NodeProto):
-            pending += part.attribute if _may_hold_tensors(part) else ()
+            pending += part.attribute if may_hold_tensors(part.op_type, part.domain) else ()
         elif isinstance(part, AttributeProto):
             if part.HasField("t"):
                 yield part.t
@@ -85,13 +86,17 @@ def tensors_in(message: Message, *, rare: bool = False) -> Iterator[TensorProto]
                 pending += [graph for info in part.training_info for graph in (info.initialization, info.algorithm)]
                 pending += [default for function in part.functions for default in function.attribute_proto]
         else:
-            pending += [attribute for node in part.node if _may_hold_tensors(node) for attribute in node.attribute]
+            holders = [node for node in part.node if may_hold_tensors(node.op_type, node.domain)]
+            pending += [attribute for node in holders for attribute in node.attribute]
             if isinstance(part, GraphProto):
                 yield from part.initializer
                 if rare:
                     pending += [half for each in part.sparse_initializer for half in (each.values, each.indices)]
 
 
-def _may_hold_tensors(node: NodeProto) -> bool:
-    op = node.op_type
-    return op in ("Constant", "ConstantOfShape") or bool(node.domain) or may_have_bodies(op)
+@lru_cache(maxsize=1024)
+def may_hold_tensors(op_type: str, domain: str) -> bool:
+    """A test that spares most nodes a look at their attributes. Plugins often stand in the standard domain."""
+    if domain or not isinstance(op_type, str) or not defs.has(op_type):
+        return True
+    return op_type in ("Constant", "ConstantOfShape") or may_have_bodies(op_type)

@@ -123,11 +123,11 @@ class Wire:
         return self._window, self._start, self._start + len(self._window) - _LONGEST_HEADER
 
     def swap_tensors(
-        self, swap: Callable[[int, int], list[Piece] | None], at_least: int, holds: Callable[[int, int], bool] | None
+        self, swap: Callable[[int, int], list[Piece] | None], at_least: int, holds: Callable[[str, int, int], bool]
     ) -> list[Piece]:
         """The model, with each tensor replaced by what `swap` gives for its start and end, if anything.
 
-        Only fields of `at_least` so many bytes are entered, and of those only the ones that `holds` accepts.
+        Only fields of `at_least` so many bytes are entered, if `holds` accepts their kind, start and end.
         """
 
         def visit(kind: str, start: int, end: int, depth: int) -> list[Piece] | None:
@@ -138,7 +138,7 @@ class Wire:
             routes, done = _ROUTES[kind], start
             pieces: list[Piece] = []
             for tag, first, content, stop in self.fields(start, end, at_least):
-                wanted = tag in routes and (not holds or holds(content, stop))
+                wanted = tag in routes and holds(routes[tag], content, stop)
                 if wanted and (inner := visit(routes[tag], content, stop, depth + 1)):
                     pieces += [self.take(done, first) if first > done else b"", header(tag, size_of(inner)), *inner]
                     done = stop

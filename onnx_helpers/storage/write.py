@@ -97,7 +97,7 @@ def _with_weights(light: StoredModel) -> list[Piece]:
         unmark(tensor)
         return [tensor.SerializeToString() + header(tag, span.size), span]
 
-    def holds_key(start: int, end: int) -> bool:
+    def holds_key(kind: str, start: int, end: int) -> bool:
         return keys[bisect_left(keys, start)] < end
 
     return Wire(Span.of(data)).swap_tensors(filled, len(KEY_PREFIX), holds_key)

@@ -18,6 +18,15 @@ from ..runtime.support import has_kernel, type_name
 _TAKES_EITHER = frozenset({"Cast", "Shape", "Size"})
 """Operators that give the same for a tensor of either type."""
 
+# Inputs that the schemas let be narrow, but whose meaning or whose implementations do not.
+_STAY_WIDE = {
+    ("BitCast", "input"),
+    ("CenterCropPad", "shape"),
+    ("Dropout", "ratio"),
+    ("Pad", "axes"),
+    ("Resize", "roi"),
+}
+
 
 class Narrowing:
     """Fill `chosen` with the `positions` of each node that is to be narrow, and then `apply`."""
@@ -37,8 +46,8 @@ class Narrowing:
         """Whether this is a tensor of the wide type."""
         return value is not None and value.dtype is not None and value.dtype == self.wide
 
-    def positions(self, node: Node, fixed: Collection[str] = ()) -> list[int]:
-        """The inputs that can be narrow, bar those named in `fixed`, such that all wide outputs become narrow too."""
+    def positions(self, node: Node) -> list[int]:
+        """The inputs that can be narrow such that all wide outputs become narrow too."""
         schema = node.signature
         tensors = filter(None, (*node.inputs, *node.outputs))
         if not schema or "." in node.op or node.bodies or any(value.dtype is None for value in tensors):
@@ -48,7 +57,7 @@ class Narrowing:
             position: schema.input_types[formal]
             for position, formal in enumerate(formals)
             if self.is_wide(node.inputs[position])
-            and schema.inputs[formal] not in fixed
+            and (node.op, schema.inputs[formal]) not in _STAY_WIDE
             and type_name(self.narrow) in schema.allowed_types[schema.input_types[formal]]
         }
         results = _output_types(node.op, schema.since)

@@ -19,7 +19,6 @@ from .narrowing import Narrowing
 from .ranges import HalfRisks, Int32Risks, in_order, measure
 
 _WIDE: dict[str, DType] = {"float16": np.dtype("float32"), "int32": np.dtype("int64")}
-_FIXED_INPUTS = ("roi", "ratio")
 
 
 @dataclass(frozen=True)
@@ -99,7 +98,7 @@ def _narrow(
         nodes = list(in_order(scope))
         asked = _matching(nodes, [keep] if isinstance(keep, str) else keep)
         for node in nodes:
-            positions = plan.positions(node, _FIXED_INPUTS) if plan.touches(node) else []
+            positions = plan.positions(node) if plan.touches(node) else []
             reason = risk(node, positions)
             if plan.touches(node):
                 reason = "asked for" if node in asked else reason if positions else _obstacle(node, dtype)

@@ -156,6 +156,8 @@ class Int32Risks:
         data = [value for i, value in read if not (node.op == "Slice" and i in (1, 2) and value.is_const)]
         if node.op == "OneHot":
             return "onnxruntime has few kernels for it"
+        if node.op == "Range" and not all(value.is_const for value in data):
+            return "onnxruntime takes a bound that it has worked out for int64"
         too_large = any(self._bound(value) > _LARGEST_INT32 for value in (*data, *results))
         return "its values may be out of range" if too_large else None
 

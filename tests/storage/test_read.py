@@ -72,6 +72,13 @@ def test_external_data(model, tmp_path, one_file, threshold):
     assert oh.load(path).model == model
 
 
+@pytest.mark.parametrize("op", ["Plugin", "Neg"])
+def test_a_tensor_attribute_of_any_node_is_complete(model, tmp_path, op):
+    model.graph.node.append(helper.make_node(op, ["y"], ["z"], table=model.graph.initializer[0]))
+    onnx.save(model, tmp_path / "m.onnx")
+    assert oh.load(tmp_path / "m.onnx").model == model
+
+
 def test_more_data_files_than_are_held_open(tmp_path):
     model = parse("(float x) => (float y) { y = Neg(x) }", **{f"w{i}": (300,) for i in range(40)})
     path = save_external(model, tmp_path / "m.onnx", all_tensors_to_one_file=False)

@@ -86,6 +86,7 @@ def test_ir_3():
         ("{ e = Identity(end) a = Neg(x) y = Slice(a, zero, e) }", ["Identity", "Slice"]),
         ("{ a = Neg(x) b = Add(a, large) y = Sub(b, one) }", ["Add", "Sub"]),
         ("{ a = Neg(x) b = Mul(a, prime) y = Mod(b, prime) }", ["Mul", "Mod"]),
+        ("{ s = Shape(x) n = Squeeze(s) z = Squeeze(zero) r = Range(z, n, one) y = Add(x, r) }", ["Range"]),
         ("{ s = Shape(x) t = Mul(s, one) y = Reshape(x, t) }", []),
     ],
 )
@@ -97,6 +98,11 @@ def test_int32(body, kept):
     assert report.nodes
     assert [each.op for each in report.kept] == kept
     assert_same(before, model, [{"x": np.array([0, -3, 50_000, 7], np.int64)}])
+
+
+def test_an_input_that_onnx_cannot_infer_from_in_int32():
+    text = "(float[2] x) => (float[4] y) { y = Pad(x, pads, , axes) }"
+    assert oh.to_int32(parse(text, 18, pads=np.array([1, 1], np.int64), axes=np.array([0], np.int64))).nodes == 0
 
 
 def test_feeds_find_large_integers():
