@@ -13,17 +13,18 @@ from ..index.replace import replace, replace_all
 from ..index.scope import Scope
 from .bodies import Inliner, can_copy
 from .branches import branch, only_viable_condition
+from .duplicates import are_alike
 
 
 def _nodes(scope: Scope, kind: str) -> list[Node]:
     """Inner before outer, since inlining copies a body."""
-    return [node for each in scope.walk() for node in each.unsorted_nodes if node.op == kind][::-1]
+    return [node for each in reversed(list(scope.walk())) for node in each.nodes if node.op == kind]
 
 
 def _scalar(value: Value | None) -> Any:
-    """The one element of a constant; None if it is anything else."""
-    array = value.const if value and value.shape in ((), (1,), (1, 1)) else None
-    return None if array is None else array.item()
+    """The one element of a tensor, if it is the same on every run."""
+    known = value and (value.fact.ints or value.fact.reals)
+    return known[0] if known and len(known) == 1 and not isinstance(known[0], tuple) else None
 
 
 def _source(value: Value) -> Value:
@@ -65,7 +66,7 @@ def _condition(node: Node) -> bool | None:
         if owner.op == "If" and owner.inputs[0] is value:
             return branch(owner, True) is scope
         scope = owner.scope
-    return only_viable_condition(node)
+    return are_alike(*node.bodies) or only_viable_condition(node)
 
 
 def _swap_negated(node: Node) -> bool:
@@ -142,9 +143,9 @@ def _trips(loop: Node) -> int | None:
     limit, condition = loop.input(0), loop.input(1)
     most = 2 if limit is None else _scalar(limit)
     starts = True if condition is None else _scalar(condition)
-    if starts is False or (most is not None and most <= 0):
+    if starts == 0 or (most is not None and most <= 0):
         return 0
-    stops = condition is not None and _scalar(_source(loop.bodies[0].outputs[0])) is False
+    stops = condition is not None and _scalar(loop.bodies[0].outputs[0]) == 0
     return 1 if starts and most is not None and (most == 1 or stops) else None
 
 

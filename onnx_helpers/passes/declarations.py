@@ -1,6 +1,6 @@
-"""What a model's `value_info` says, which may have been true of an earlier version of it."""
+"""Keeping what a model declares of its tensors true."""
 
-from onnx import ValueInfoProto
+from onnx import ValueInfoProto, helper
 
 from ..core.tensors import to_element_type
 from ..index.fields import arrange
@@ -15,6 +15,15 @@ def remove_stale_value_info(scope: Scope) -> None:
         if stale := [info for info in field if not _holds(info, each.values.get(info.name))]:
             each.editor.remember(field)
             arrange(field, drop=stale)
+
+
+def declare_constant_outputs(scope: Scope) -> None:
+    """A body need not give the types of its outputs, but for those that are initializers."""
+    for body in list(scope.walk())[1:]:
+        for listed, value in zip(body.proto.output, body.outputs, strict=True):
+            if (tensor := value.initializer) is not None and not listed.type.tensor_type.elem_type:
+                body.editor.journal(listed.ParseFromString, listed.SerializeToString())
+                listed.type.CopyFrom(helper.make_tensor_type_proto(tensor.data_type, tensor.dims))
 
 
 def _holds(info: ValueInfoProto, value: Value | None) -> bool:

@@ -5,7 +5,8 @@ from collections.abc import Hashable, MutableMapping
 from dataclasses import dataclass
 from typing import Any
 
-from onnx import AttributeProto
+import numpy as np
+from google.protobuf.message import Message
 
 from ..core.report import Report
 from ..core.schemas import COMMUTATIVE
@@ -15,6 +16,7 @@ from ..graph.access import Model, editing
 from ..index.node import Node, Value
 from ..index.replace import replace, replace_all
 from ..index.scope import Scope
+from .growth import stored_bytes
 
 _SMALL_BYTES = 1024
 
@@ -108,6 +110,8 @@ def _merge_nodes(scope: Scope, seen: MutableMapping[Hashable, Node]) -> int:
         for body in node.bodies:
             merged += _merge_nodes(body, ChainMap({}, seen))
         inputs = node.inputs
+        while inputs and inputs[-1] is None:
+            inputs = inputs[:-1]
         key: Hashable = (node.op, *inputs)
         if node.op in COMMUTATIVE and id(inputs[0]) > id(inputs[-1]) and scope.editor.opset >= 7:
             key = (node.op, *inputs[::-1])
@@ -130,11 +134,36 @@ def _merge_nodes(scope: Scope, seen: MutableMapping[Hashable, Node]) -> int:
 def _settings(node: Node) -> Hashable:
     """All but the inputs that sets a node apart. An attribute at its default is the same as none."""
     schema = node.signature
-    settings = []
-    for attribute in sorted(node.proto.attribute, key=lambda each: each.name):
-        given = node.attrs[attribute.name]
-        if attribute.type == AttributeProto.TENSOR:
-            settings.append((attribute.name, _content(given)))
-        elif not (schema and repr(schema.defaults.get(attribute.name)) == repr(given)):
-            settings.append((attribute.name, attribute.SerializeToString()))
-    return *settings, *(value is None for value in node.outputs), *(node.reads if node.bodies else ())
+    attrs = {**(schema.defaults if schema else {}), **node.attrs}
+    if schema and attrs.get("axis", 0) < 0 and node.op != "OneHot" and node.inputs[0] and (rank := node.inputs[0].rank):
+        attrs["axis"] += rank
+    settings = frozenset((name, _hashable(given)) for name, given in attrs.items())
+    return settings, *(value is None for value in node.outputs), *(node.reads if node.bodies else ())
+
+
+def _hashable(setting: Any) -> Hashable:
+    if isinstance(setting, list):
+        return tuple(map(_hashable, setting))
+    if isinstance(setting, np.ndarray):
+        return _content(setting)
+    return setting.SerializeToString() if isinstance(setting, Message) else repr(setting)  # which tells -0.0 from 0.0
+
+
+def are_alike(one: Scope, other: Scope) -> bool:
+    """Whether two bodies without inputs do the same, node for node."""
+    return len(one.unsorted_nodes) == len(other.unsorted_nodes) and _outline(one) == _outline(other)
+
+
+def _outline(body: Scope) -> list[Hashable]:
+    """The nodes and outputs, with each tensor of the body known by its place or, if a small constant, its content."""
+    places: dict[Value | None, Hashable] = {
+        value: _content(value.const)
+        for value in body.values.values()
+        if value.is_const and stored_bytes(value) <= _SMALL_BYTES
+    }
+    outline: list[Hashable] = []
+    for node in body.nodes:
+        if node.op != "Constant":
+            outline.append((node.op, _settings(node), *(places.get(value, value) for value in node.inputs)))
+            places.update((value, (len(outline), index)) for index, value in enumerate(node.outputs) if value)
+    return [*outline, *(places.get(value, value) for value in body.outputs)]

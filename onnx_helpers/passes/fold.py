@@ -17,7 +17,9 @@ from ..index.order import topological
 from ..index.replace import replace
 from ..index.scope import Scope
 from ..runtime.kernels import KERNELS, evaluate
-from ..runtime.kernels_batch import run_nodes
+from .bodies import can_copy
+from .declarations import declare_constant_outputs
+from .fold_in_runtime import run_nodes
 from .growth import FREE_BYTES, affordable, default_budget, freed_bytes, groups, stored_bytes
 
 _NEVER = frozenset(
@@ -27,6 +29,7 @@ _NEVER = frozenset(
 _NEVER_GROW = frozenset({"Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Slice", "Transpose", "Neg", "Not"})
 _SIZED_BY_DATA = frozenset({"NonZero", "Unique", "Compress", "NonMaxSuppression", "StringNormalizer", "StringSplit"})
 _BATCHED_BYTES = 1 << 16
+_MOST_TRIPS = 10_000
 
 
 @dataclass(repr=False)
@@ -62,6 +65,7 @@ def fold_constants(model: Model) -> FoldReport:
     with editing(model) as scope:
         folder = Folder(scope)
         folded = lift_constants(scope) + folder.run()
+        declare_constant_outputs(scope)
     return FoldReport(folded, folder.too_large)
 
 
@@ -137,10 +141,12 @@ class Folder:
                 self._store(results)
 
     def _is_constant(self, node: Node) -> bool:
-        for value in node.inputs:
+        for value in node.reads if node.bodies else node.inputs:
             if value and not (value.cache is not None or value.is_const or value in self._sizes):
                 return False
-        return not node.bodies and node not in self._failed and node.is_deterministic and node.signature is not None
+        if node in self._failed or not node.is_deterministic or node.signature is None:
+            return False
+        return not node.bodies or (self._sizes.keys().isdisjoint(node.reads) and _is_short_loop(node))
 
     def _plan(self, node: Node) -> None:
         """Fold a constant node now, or have it wait."""
@@ -151,6 +157,8 @@ class Folder:
             replace(node.output, inputs[0])
             self._folded += 1
             return
+        if node.op == "Identity" and node.scope.parent and node.scope.editor.lists_constants_as_inputs:
+            return  # before IR 4 this is how a body gives a constant
         if node.op in _NEVER_GROW and not waits and stored_bytes(inputs[0]) <= FREE_BYTES:
             self._fold(node, FREE_BYTES)
             return
@@ -197,7 +205,8 @@ class Folder:
             return {value: array for value, array in zip(node.outputs, computed, strict=True) if value}
         if not in_runtime:
             return None
-        results = run_nodes([node], dict(zip(node.inputs, arrays, strict=True)))  # type: ignore[arg-type]
+        captured = {value: value.const for value in node.reads if node.bodies}
+        results = run_nodes([node], captured | dict(zip(node.inputs, arrays, strict=True)))  # type: ignore[arg-type]
         if not results:
             self._failed.add(node)
         return results
@@ -220,7 +229,7 @@ class Folder:
     def _run_batch(self) -> None:
         nodes = [node for node in self._batch if node.alive]
         self._batch = {}
-        arrays = {value: value.const for node in nodes for value in node.inputs if value}
+        arrays = {value: value.const for node in nodes for value in node.reads}
         results = run_nodes(nodes, arrays) if nodes else {}  # type: ignore[arg-type]
         self._failed.update(node for node in nodes if node.output not in results)
         self._store(results)
@@ -255,6 +264,19 @@ class Folder:
             if is_news:  # a size or a scale, perhaps, that inference could not follow
                 self._scope.editor.inference.forget([stored])
             self._push(stored.readers)
+
+
+def _is_short_loop(node: Node) -> bool:
+    """Whether this is a Loop or Scan that is sure to end soon, in little memory."""
+    if node.op == "Loop":
+        trips = limit.fact.ints if (limit := node.inputs[0]) else None
+    else:
+        trips = node.inputs[-1].shape if node.op == "Scan" and node.inputs[-1] else None  # type: ignore[assignment]
+    inner = node.bodies[0].unsorted_nodes
+    if not trips or not can_copy(node) or any(each.bodies or each.op in _NEVER - {"Constant"} for each in inner):
+        return False
+    sizes = [_inferred_bytes(value) for each in inner for value in each.outputs if value]
+    return max(trips) <= _MOST_TRIPS and all(size is not None and size <= _BATCHED_BYTES for size in sizes)
 
 
 def _is_static(value: Value) -> bool:

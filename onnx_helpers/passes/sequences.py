@@ -23,6 +23,8 @@ def unpack_sequences(scope: Scope) -> int:
             known[node.output] = items
         elif node.op in _READERS and node.inputs[0] in known:
             found.append((node, _result(node, known[node.inputs[0]])))
+        elif node.op in ("OptionalGetElement", "OptionalHasElement"):
+            found.append((node, _unwrapped(node)))
     # Last first: an item may be the output of an earlier reader, and must still be there when it is read.
     found = [(node, result) for node, result in reversed(found) if result is not None]
     for node, result in found:
@@ -76,6 +78,14 @@ def _parts(node: Node) -> list[Any] | None:
         return None
     parts = op.Split(data, split=split, axis=axis, outputs=len(split))
     return [op.Squeeze(part, axes=[axis]) if squeezes else part for part in parts]
+
+
+def _unwrapped(node: Node) -> Any:
+    """An Optional is a sequence of one item or none."""
+    wrapper = given.producer if (given := node.input(0)) else None
+    if wrapper is None or wrapper.op != "Optional":
+        return None
+    return wrapper.input(0) if node.op == "OptionalGetElement" else np.array(wrapper.input(0) is not None)
 
 
 def _result(node: Node, items: list[Any]) -> Any:

@@ -17,7 +17,7 @@ from ..patterns.rule import Rule
 from .catalog import rules
 from .control_flow import inline_ifs, inline_loops
 from .dead_code import remove_unused_outputs
-from .declarations import remove_stale_value_info
+from .declarations import declare_constant_outputs, remove_stale_value_info
 from .duplicates import Merger
 from .fold import Folder, lift_constants
 from .fusions.stock import FUSIONS
@@ -147,6 +147,7 @@ class _Simplifier:
         self._do(("remove_dead", partial(remove_dead, self._scope)))
         if "fold_constants" not in self._skip:
             lift_constants(self._scope)
+        declare_constant_outputs(self._scope)
         remove_stale_value_info(self._scope)
         misses = self._misses + near_misses(self._refused, set(FUSIONS))
         if too_large := self._folder.too_large:

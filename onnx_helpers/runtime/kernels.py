@@ -159,6 +159,8 @@ def _cast(data: Array, to: int, saturate: int = 1, round_mode: str = "up") -> Ar
     if dtype == data.dtype:
         return data
     _defined(data.dtype.kind != "O" and dtype.kind != "O")  # each runtime spells numbers in its own way
+    if {data.dtype.name, dtype.name} == {"float32", "bfloat16"}:
+        return data.astype(dtype)
     _covered(_is_plain(data) and dtype.kind in "fiub" and not dtype.name.startswith("float8"))
     _covered(dtype != np.float16 or data.dtype != np.float64)  # which may be rounded twice
     if data.dtype.kind == "f" and dtype.kind in "iu" and data.size:
@@ -174,7 +176,10 @@ def _is_plain(data: Array) -> bool:
 def _elementwise(function: Kernel) -> Kernel:
     def kernel(*operands: Array, **attrs: Any) -> Any:
         _covered(all(map(_is_plain, operands)) and attrs.keys() <= {"fmod"})
-        return function(*operands, **attrs)
+        result = function(*operands, **attrs)
+        if result.dtype == np.float16:  # onnxruntime keeps the tensors between such nodes in float32
+            _defined(np.isfinite(result).all())
+        return result
 
     return kernel
 

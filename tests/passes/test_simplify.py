@@ -1,0 +1,204 @@
+import json
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+from onnx_helpers import oh
+from tests.support import assert_same, copy, ops, parse, run
+
+NORM = {"w": (3, 2, 1, 1), "scale": (3,), "shift": (3,), "mean": (3,), "variance": (3,)}
+
+
+def conv_norm(outputs="float[N,3,4,4] y"):
+    return parse(
+        f"""(float[N,2,4,4] x) => ({outputs}) {{
+            [stem] c = Conv(x, w)
+            i = Identity(c)
+            b = BatchNormalization(i, scale, shift, mean, variance)
+            [last] y = Tanh(b)
+        }}""",
+        **NORM,
+    )
+
+
+def gelu(opset):
+    return parse(
+        """(float[N,8] x) => (float[N,8] y) <float root = {1.4142135}, float one = {1}, float half = {0.5}> {
+            d = Div(x, root) e = Erf(d) a = Add(e, one) m = Mul(x, a) y = Mul(m, half)}""",
+        opset=opset,
+    )
+
+
+def test_the_report_counts_and_nodes_keep_their_names():
+    model = conv_norm()
+    report = oh.simplify(model)
+    assert [node.name for node in model.graph.node] == ["stem", "last"]
+    assert (report.nodes_before, report.nodes_after, report.fired["fold_batch_norm"]) == (4, 2, 1)
+    assert json.loads(json.dumps(report.to_dict()))["fired"] == report.fired
+    assert_same(conv_norm(), model)
+
+
+def test_it_is_deterministic_and_a_second_run_changes_nothing():
+    first, second = oh.sample_model(), oh.sample_model()
+    assert oh.simplify(first) and oh.simplify(second)
+    assert not oh.simplify(second)
+    assert first.SerializeToString() == second.SerializeToString()
+
+
+@pytest.mark.parametrize("name", ["c", "i", "b", "scale"])
+def test_a_kept_tensor_survives_with_its_value(name):
+    model = conv_norm()
+    oh.simplify(model, keep=[name])
+    feeds = {"x": np.ones((1, 2, 4, 4), "f")}
+    found = []
+    for each in (conv_norm(), model):
+        each.graph.output.add(name=name)
+        found.append(run(each, feeds)[-1])
+    np.testing.assert_allclose(*found, rtol=1e-5)
+
+
+def test_a_kept_tensor_in_a_branch_survives():
+    model = parse("""(float[2] x) => (float[2] y) <bool yes = {1}> {
+        y = If(yes) <then_branch = a () => (float[2] p) {p = Sin(x)},
+                     else_branch = b () => (float[2] q) {q = Cos(x)}>}""")
+    oh.simplify(model, keep="q")
+    assert "Cos" in ops(model)
+
+
+def test_skip_takes_rules_and_passes():
+    model = conv_norm()
+    oh.simplify(model, skip=["fold_batch_norm"])
+    assert ops(model) == ["Conv", "BatchNormalization", "Tanh"]
+    model = parse("(float[2] x) => (float[2] y) {e = Exp(w) y = Add(x, e)}", w=(2,))
+    assert not oh.simplify(model, skip="fold_constants")
+
+
+@pytest.mark.parametrize(
+    ("options", "hint"),
+    [
+        ({"skip": ["fold_batchnorm"]}, "fold_batch_norm"),
+        ({"keep": ["scales"]}, "'scale'"),
+        ({"input_shapes": {"z": [1]}}, "'x'"),
+        ({"input_shapes": {"x": [1, 2, 4, 4]}, "opset": 999}, "999"),
+    ],
+)
+def test_a_bad_option_is_an_error_that_changes_nothing(options, hint):
+    model = conv_norm()
+    with pytest.raises(oh.UsageError, match=hint):
+        oh.simplify(model, **options)
+    assert model == conv_norm()
+
+
+def test_input_shapes_let_shapes_fold():
+    model = parse("(float[N,T] x) => (float[?,?] y) {s = Shape(x) ones = ConstantOfShape(s) y = Sub(ones, x)}")
+    result = copy(model)
+    oh.simplify(result, input_shapes={"x": [2, 3]})
+    assert not {"Shape", "ConstantOfShape"} & set(ops(result))
+    assert_same(model, result, [{"x": np.ones((2, 3), "f")}])
+
+
+def test_near_misses_say_what_stopped_a_fusion():
+    (miss,) = oh.simplify(gelu(17)).near_misses
+    assert "pass opset=20" in miss.reason
+    (miss,) = oh.simplify(conv_norm("float[N,3,4,4] y, float[N,3,4,4] c")).near_misses
+    assert miss.rule == "fold_batch_norm" and "also a graph output" in miss.reason
+
+
+def test_opset_fuses_what_the_new_one_has():
+    model = gelu(11)
+    assert not oh.simplify(model, opset=20).near_misses
+    assert (ops(model), model.opset_import[0].version) == (["Gelu"], 20)
+    assert_same(gelu(11), model)
+
+
+def test_only_value_info_that_holds_is_kept():
+    model = parse("""(float[N,2] x) => (float[N,2] y) <float[N,2] right, float[1,2] stale, float[2] gone> {
+        right = Sin(x) stale = Cos(right) y = Tanh(stale)}""")
+    oh.simplify(model)
+    assert [info.name for info in model.graph.value_info] == ["right"]
+
+
+def test_each_stock_rule_is_usable_alone():
+    assert oh.rules["remove_identity"] is oh.rules.remove_identity
+    assert oh.rewrite(conv_norm(), oh.rules.remove_identity).fired == {"remove_identity": 1}
+    assert oh.rewrite(conv_norm(), oh.rules).fired["fold_batch_norm"] == 1
+    with pytest.raises(AttributeError, match="remove_identity"):
+        _ = oh.rules.remove_identities
+
+
+def _agrees(want, got, case):
+    if isinstance(want, list):
+        return all(_agrees(*pair, case) for pair in zip(want, got, strict=True))
+    want, got = np.asarray(want), np.asarray(got)
+    floor = 1e-3 if want.dtype == np.float16 else 1e-5
+    if want.shape != got.shape or want.dtype != got.dtype:
+        return False
+    return np.allclose(got, want, case.rtol, floor, equal_nan=True) if want.dtype.kind == "f" else (want == got).all()
+
+
+@pytest.fixture(scope="module")
+def cases():
+    from onnx.backend.test.loader import load_model_tests
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        found = [case for case in load_model_tests(kind="node") if case.model]
+    return found or pytest.skip("this onnx does not build its node tests in memory")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("constant", [True, False])
+def test_the_node_tests_of_onnx_keep_their_outputs(cases, constant):
+    wrong, checked = [], 0
+    for case in cases:
+        inputs = case.data_sets[0][0]
+        if not all(isinstance(each, np.ndarray | np.generic) for each in inputs):
+            continue
+        model = copy(case.model)
+        feeds = {listed.name: np.asarray(each) for listed, each in zip(model.graph.input, inputs, strict=False)}
+        if constant:
+            model.ir_version = max(model.ir_version, 4)
+            model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in feeds.items())
+            del model.graph.input[:]
+            feeds = {}
+        try:
+            expected = run(model, feeds)
+            onnx.checker.check_model(model, full_check=True)
+        except Exception:  # onnxruntime's errors have no common base
+            continue
+        if {"Bernoulli", "RandomUniformLike", "Dropout"} & set(ops(model)):
+            continue
+        try:
+            oh.simplify(model)
+            onnx.checker.check_model(model, full_check=True)
+            found = run(model, feeds)
+            assert all(_agrees(*pair, case) for pair in zip(expected, found, strict=True))
+        except Exception as error:
+            wrong.append(f"{case.name}: {error!r:.200}")
+        checked += 1
+    assert checked > 500 and not wrong, "\n".join(wrong)
+
+
+# The fewest nodes that onnxsim, OnnxSlim or onnxscript leave.
+PEERS = {
+    "minilm": 454,
+    "minilm_int8": 589,
+    "piper_tts": 2613,
+    "ppocr_det": 297,
+    "resnet50": 122,
+    "silero_vad": 116,
+    "yolo11n_dynamic": 419,
+}
+
+
+@pytest.mark.parametrize("opset", [None, 24])
+@pytest.mark.parametrize(("name", "most"), PEERS.items())
+def test_real_models(corpus, name, most, opset):
+    model = corpus(name)
+    graph = oh.load(model.path)
+    assert oh.simplify(graph, opset=opset).nodes_after <= most
+    assert not oh.simplify(graph, opset=opset)
+    assert oh.compare(model.path, graph, model.feeds)
