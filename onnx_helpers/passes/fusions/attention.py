@@ -10,20 +10,20 @@ from ...index.node import Node, Value
 from ...patterns.rule import need, rule
 from ...shapes.dims import Dim
 from ..rules.guards import shape_of, size_of
-from ..rules.reshapes import reshaped
 from .heads import BY_HEAD, FLAT, TURNED, Source, sources
 from .masks import softmax_like
-from .operands import shown, sizes_vector, spreads_to
+from .operands import need_smooth, shown, sizes_vector, spreads_to
 from .scores import Scores, additive, is_causal, read_scores
 
 _SOFTMAX = "(softmax := Softmax(scores, axis=-1))"
 _WEIGHTS = f"({_SOFTMAX} | (guard := Where(IsNaN(softmax), 0, {_SOFTMAX})))"
-_MERGED = "Transpose(attention := Attention(q, k, v, *rest), perm=[0, 2, 1, 3])"
+_TURNED_IN_3D = "Reshape(Transpose(Reshape(k, folded, allowzero=_), perm=[0, 2, 1]), unfolded, allowzero=_)"
 
 
 @rule(f"({_WEIGHTS} | Cast({_WEIGHTS}, to=_) | Cast(Cast({_WEIGHTS}, to=1), to=_)) @ v", since=23)
 def fuse_attention(scores: Value, v: Value, guard: Node | None = None) -> Any:
     """`Softmax(q @ k * scale + mask) @ v` becomes Attention, with its causal mask, soft cap and shared heads."""
+    need_smooth(v)
     read = read_scores(scores)
     need(isinstance(read, Scores), str(read))
     assert isinstance(read, Scores)
@@ -38,10 +38,10 @@ def fuse_attention(scores: Value, v: Value, guard: Node | None = None) -> Any:
         "one batch size and head count; give the inputs' equal dimensions one name",
     )
     settings = {"softcap": read.softcap, "softmax_precision": None if scores.dtype == q.dtype else 1}
-    mask, settings["is_causal"] = _mask(read, guard is not None)
+    mask, settings["is_causal"] = _mask(read, v, guard is not None)
     if rank == 3:  # heads that are folded into the batch
-        keys = op.Transpose(turned, perm=[0, 2, 1])
-        return op.Attention(q, keys, v, mask, scale=read.scale, q_num_heads=1, kv_num_heads=1, **settings)
+        k = op.Transpose(turned, perm=[0, 2, 1])
+        return op.Attention(q, k, v, mask, scale=read.scale, q_num_heads=1, kv_num_heads=1, **settings)
     queries, keys, values, _ = _operands(q, sources(turned, TURNED, BY_HEAD), v, BY_HEAD)
     scale = read.scale * queries.scale * keys.scale
     return op.Attention(queries.operand, keys.operand, values.operand, mask, scale=scale, **settings)
@@ -51,12 +51,14 @@ def _heads_agree(shapes: Sequence[Sequence[Dim]]) -> bool:
     return shapes[1][1] == shapes[2][1] and shapes[1][1] in (1, shapes[0][1])
 
 
-def _mask(read: Scores, is_guarded: bool) -> tuple[Any, int | None]:
+def _mask(read: Scores, v: Value, is_guarded: bool) -> tuple[Any, int | None]:
     """The operator's mask and `is_causal`."""
     product, shape = read.product.output, shape_of(read.product.output)
     for each in read.masks:
-        need(
-            spreads_to(each.tensor.shape, shape),
+        sizes = shape_of(each.tensor)
+        need(  # a mask for more keys than there are values would have failed in the second MatMul
+            sizes
+            and (spreads_to(sizes, shape) or (spreads_to(sizes[:-1], shape[:-1]) and shape_of(v)[-2] == shape[-1])),
             f"the mask {each.tensor.name!r} of shape {shown(each.tensor.shape)} is not known to fit the scores "
             f"{shown(shape)}; give the inputs' equal dimensions one name",
         )
@@ -69,7 +71,7 @@ def _mask(read: Scores, is_guarded: bool) -> tuple[Any, int | None]:
     missing = [1 if any(each[axis] == shape[axis] for each in shapes) else shape[axis] for axis in (-2, -1)]
     rank = max(map(len, shapes)) - len(shape)
     if missing != [1, 1] or rank < 2:  # onnxruntime broadcasts only over batch and heads
-        mask = op.Expand(mask, sizes_vector(missing, *(each.tensor for each in read.masks), *read.product.reads))
+        mask = op.Expand(mask, sizes_vector(missing, *(each.tensor for each in read.masks), v, *read.product.reads))
     return op.Unsqueeze(mask, axes=[1]) if len(shape) == rank == 3 else mask, None
 
 
@@ -77,24 +79,34 @@ def _operands(q: Value, keys: dict[Dim, Source], v: Value, layout: Sequence[str]
     """The sources that leave the fewest nodes, and the number of heads that keys and values have in them."""
     queries, values = sources(q, BY_HEAD, layout).get(shape_of(q)[1]), sources(v, BY_HEAD, layout, scaled=False)
     counts = [count for count in keys if count in values]
-    need(queries and counts, "its queries, keys and values are not all split from 3-D tensors, as with a key cache")
+    need(queries and counts, "its operands are not each split from a tensor of [batch, positions, width]")
     assert queries
     count = max(reversed(counts), key=lambda count: keys[count].saved + values[count].saved)
     return queries, keys[count], values[count], count
 
 
-@rule(f"merged := (Reshape | Flatten)({_MERGED}, *_)", _MERGED)
-def fuse_attention_heads(
-    attention: Node, q: Value, k: Value, v: Value, rest: list[Value | None], merged: Node | None = None
-) -> Any:
+@rule(
+    "merged := (Reshape | Flatten)(Transpose(attention := Attention(q, k, v, *rest), perm=[0, 2, 1, 3]), *_)", since=23
+)
+def fuse_attention_heads(merged: Node, attention: Node, q: Value, k: Value, v: Value, rest: list[Value | None]) -> Any:
     """The Reshapes and Transposes that split and merge the heads go into the 3-D form of Attention."""
     need(not any(rest[1:]), "it has a key cache")
     queries, keys, values, shared = _operands(q, sources(k, BY_HEAD, FLAT), v, FLAT)
-    need(queries.saved + keys.saved + values.saved + bool(merged) > 0, "the 3-D form would take no fewer nodes")
+    need(queries.saved + keys.saved + values.saved >= 0, "the 3-D form would take no fewer nodes")
     heads, size = size_of(q, 1), size_of(v, 3)
     scale = (attention.param("scale") or size_of(q, 3) ** -0.5) * queries.scale * keys.scale
     operands = (queries.operand, keys.operand, values.operand, *rest[:1])
     flat = op.Attention(*operands, **attention.attrs | {"scale": scale, "q_num_heads": heads, "kv_num_heads": shared})
-    if merged is None:
-        return op.Reshape(flat, [0, 0, heads, size])
-    return reshaped(flat, (shape_of(q)[0], shape_of(q)[2], heads * size), merged)
+    if merged.output.shape == (shape_of(q)[0], shape_of(q)[2], heads * size):
+        return flat
+    return merged.rebuilt(op.Reshape(flat, [0, 0, heads, size]), *merged.inputs[1:])
+
+
+@rule(f"q @ ({_TURNED_IN_3D} | {_TURNED_IN_3D} * scale)")
+def fuse_key_transpose(q: Value, k: Value, folded: Value, unfolded: Value, scale: Value | None = None) -> Any:
+    """Keys that torch's dynamo exporter transposes between two Reshapes are transposed by one node."""
+    shape = shape_of(k)
+    is_swap = len(shape) == 4 and unfolded.fact.values == (*shape[:2], shape[3], shape[2])
+    need(is_swap and (folded.fact.values or ())[1:] == shape[2:], "the Reshapes do more than fold the heads and back")
+    turned = op.Transpose(k, perm=[0, 1, 3, 2])
+    return q @ (turned * scale if scale else turned)

@@ -17,7 +17,7 @@ from ...patterns.settings import setting
 from ...shapes.dims import Dim, product
 from ..rules.guards import only_reader
 from ..rules.reshapes import target
-from .operands import scaling
+from .operands import part_of, scaling
 
 BY_HEAD = ("batch", "heads", "positions", "features")
 TURNED = ("batch", "heads", "features", "positions")
@@ -37,6 +37,8 @@ class View(NamedTuple):
     """How many nodes go if the operand is read from here."""
     scale: float = 1.0
     part: int = 0
+    window: range | None = None
+    """Which of the heads are the operand's, where operands are packed head after head."""
     rotary: Node | None = None
     """A RotaryEmbedding that lies between here and the operand."""
 
@@ -54,10 +56,14 @@ def sources(value: Value, layout: Sequence[str], wanted: Sequence[str], scaled: 
     best: dict[Dim, Source] = {}
     for view in _views(value, layout, scaled):
         if built := _flat(view) if wanted == FLAT else _by_head(view):
-            source, heads = Source(built[0], view.saved - built[1], view.scale), view.sizes["heads"]
+            source, heads = Source(built[0], view.saved - built[1], view.scale), _head_count(view)
             if heads not in best or source.saved >= best[heads].saved:
                 best[heads] = source
     return best
+
+
+def _head_count(view: View) -> Any:
+    return view.sizes["heads"] if view.window is None else len(view.window)
 
 
 def _views(value: Value, layout: Sequence[str], scaled: bool) -> Iterator[View]:
@@ -143,6 +149,10 @@ def _picked(node: Node, view: View, axes: list[list[str]]) -> View | None:
     if not isinstance(where, list) or len(where) != 1 or not isinstance(count := before[where[0]], int):
         return None
     axis = where[0] % len(before)
+    if axes[axis : axis + 1] == [["heads"]] and (cut := part_of(view.value, axis)):
+        if cut[1].step != 1 or view.window or "parts" in view.sizes:
+            return None
+        return _ordered(view._replace(sizes=view.sizes | {"heads": count, "repeats": 1}, window=cut[1]), source, axes)
     if node.op == "Split":
         index: Any = node.outputs.index(view.value) if all(_is_one(each, axis) for each in node.outputs) else None
     else:
@@ -175,7 +185,7 @@ def _reshaped(x: Any, source: Sequence[Dim], shape: Sequence[Dim]) -> tuple[Any,
 def _by_head(view: View) -> tuple[Any, int] | None:
     """The operand as [batch, heads, positions, features], and the nodes that this takes."""
     shape = view.value.shape or ()
-    if view.rotary or not set(view.order) <= set(BY_HEAD):
+    if view.rotary or view.window or not set(view.order) <= set(BY_HEAD):
         return None
     wanted = [view.sizes[factor] for factor in BY_HEAD]
     if view.order == _without_ones(BY_HEAD, view.sizes) and (built := _reshaped(view.value, shape, wanted)):
@@ -197,8 +207,10 @@ def _flat(view: View) -> tuple[Any, int] | None:
     if built is None:
         return None
     x, cost = built
-    if sizes["parts"] != 1:
-        x, cost = op.Slice(x, [view.part * width], [(view.part + 1) * width], [2]), cost + 1
+    if sizes["parts"] != 1 or view.window:
+        heads = view.window or range(sizes["heads"])
+        start, end = (view.part * width + head * sizes["features"] for head in (heads.start, heads.stop))
+        x, cost = op.Slice(x, [start], [end], [2]), cost + 1
     if view.rotary:
-        x = view.rotary.rebuilt(x, *view.rotary.inputs[1:], num_heads=sizes["heads"])
+        x = view.rotary.rebuilt(x, *view.rotary.inputs[1:], num_heads=_head_count(view))
     return x, cost

@@ -20,15 +20,25 @@ from .operands import scalar
 ABSORBING = -1e30
 """Adding a score to a number this low leaves the number as it is."""
 
+_SWAMPING_HALF = -16
 _DEEPEST = 10
 _SPREAD = RESHAPES | {"Identity", "Expand"}
 _MOVE = _SPREAD | {"Transpose", "Slice", "Gather", "GatherND", "GatherElements", "Tile", "Split"}
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
-    **{"Where": np.where, "Not": np.logical_not, "And": np.logical_and, "Or": np.logical_or},
-    **{"Equal": np.equal, "Add": np.add, "Sub": np.subtract, "Mul": np.multiply},
+    "Where": np.where,
+    "Not": np.logical_not,
+    "And": np.logical_and,
+    "Or": np.logical_or,
+    "Equal": np.equal,
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
 }
 _COMPARISONS: dict[str, Callable[..., Any]] = {
-    **{"LessOrEqual": np.less_equal, "Less": np.less, "Greater": np.greater, "GreaterOrEqual": np.greater_equal},
+    "LessOrEqual": np.less_equal,
+    "Less": np.less,
+    "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal,
 }
 
 
@@ -55,6 +65,10 @@ def softmax_like(mask: Any, lowest: float, dtype: DType, is_guarded: bool) -> An
     limits = np.finfo(dtype)
     if isinstance(mask, Value) and (array := mask.const) is not None:
         lowest = float(np.atleast_1d(array).max(axis=-1, initial=-np.inf).min(initial=0))
+    if dtype == np.float16 and lowest < _SWAMPING_HALF:
+        # onnxruntime adds a spelled-out mask in float32, where it leaves the scores their digits.
+        top = op.ReduceMax(mask, axes=[-1])
+        return op.Sub(mask, op.Max(top, limits.min) if is_guarded else top)
     if lowest > float(limits.min):
         return mask
     if is_guarded or lowest == float(limits.min):
@@ -74,7 +88,8 @@ def triangle(value: Value, rows: Dim, columns: Dim, depth: int = _DEEPEST) -> An
         if array.size < 2 or array.shape[-1] < 2:
             return None
         pair = array.ravel()[:2].astype(np.float64)
-        return pair if (array == np.where(np.tri(*array.shape[-2:], dtype=bool), *pair)).all() else None
+        seen = np.tri(array.shape[-2], array.shape[-1], dtype=np.bool_)
+        return pair if np.equal(array, np.where(seen, pair[0], pair[1])).all() else None
     if node is None:
         return None
     if node.op == "ConstantOfShape":

@@ -13,7 +13,7 @@ from ...index.expression import op
 from ...index.node import Node, Value
 from ...patterns.rule import Const, need, rule
 from ..rules.guards import shape_of, size_of
-from .operands import shown, spreads_to
+from .operands import need_smooth, shown, spreads_to
 
 _NORM = "(LayerNormalization | RMSNormalization | GroupNormalization)"
 _CENTRED = "(centred := x - (mean := ReduceMean(x, axes=axes, keepdims=1)))"
@@ -49,6 +49,7 @@ def _settings(x: Value, axes: Any, epsilon: Array) -> tuple[Array, dict[str, Any
 
 
 def _need_single_precision(x: Value) -> None:
+    need_smooth(x)
     need(x.dtype in (np.float32, np.float16), f"it computes in {x.dtype}, and the operator would in float32")
 
 
@@ -62,6 +63,14 @@ def fuse_layer_norm(x: Value, axes: Any, epsilon: Const, gain: Value | None = No
     ones, settings = _settings(x, axes, epsilon)
     unit = op.LayerNormalization(x, ones, **settings)
     return unit * gain + bias if gain and bias else unit
+
+
+@rule(*_unit(f"(wide := Cast({_CENTRED}, to=_))", "wide"), since=17)
+def fuse_widened_layer_norm(x: Value, wide: Node, axes: Any, epsilon: Const) -> Any:
+    """A layer normalisation of float16 data that is widened once it is centred becomes LayerNormalization."""
+    need(x.dtype == np.float16 and wide.output.dtype in (np.float32, np.float64), "the Cast does not widen float16")
+    ones, settings = _settings(x, axes, epsilon)
+    return op.Cast(op.LayerNormalization(x, ones, **settings), to=wide.output.dtype)
 
 
 @rule(*_unit("x", "x"), since=23)
@@ -87,6 +96,7 @@ def fuse_group_norm(y: Node, grouped: Node, x: Value, scale: Const, bias: Const,
 
 def _per_channel(norm: Node, scale: Array, constant: Array) -> Array:
     """A constant that applies to a normalisation's output, laid out as its scale is, in float64."""
+    need_smooth(norm.output)
     rank = len(shape_of(norm.output))
     layout = (*scale.shape, *[1] * (rank - 2)) if norm.op == "GroupNormalization" else scale.shape
     padded = (1,) * (rank - len(layout)) + layout

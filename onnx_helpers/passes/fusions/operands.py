@@ -3,13 +3,28 @@
 import math
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ...core.tensors import is_float
+from ...index.editor import Editor
 from ...index.expression import op
 from ...index.node import Node, Value
+from ...patterns.rule import need
+from ...patterns.settings import setting
 from ...shapes.dims import Dim, broadcast, declared
+
+_quantises: "WeakKeyDictionary[Editor, bool]" = WeakKeyDictionary()
+
+
+def need_smooth(x: Value) -> None:
+    """Decline in a dynamically quantised model, where a change in the last bit moves values by whole steps."""
+    editor = x.scope.editor
+    if editor not in _quantises:
+        nodes = (node for scope in editor.main.walk() for node in scope.unsorted_nodes)
+        _quantises[editor] = any("DynamicQuantize" in node.op for node in nodes)
+    need(not _quantises[editor], "the model is dynamically quantised, so rounding would show; fuse before quantising")
 
 
 def scalar(value: Value | None) -> float | None:
@@ -29,6 +44,27 @@ def scaling(node: Node) -> tuple[Value, float] | None:
         if (factor := scalar(by)) is not None and 0 < factor < math.inf:
             return x, factor if node.op == "Mul" else 1 / factor
     return None
+
+
+def part_of(value: Value, axis: int = -1) -> tuple[Value, range] | None:
+    """The tensor that a Slice or Split cuts this one from along an axis, and the indices that it takes."""
+    node = value.producer
+    if node is None or node.op not in ("Slice", "Split"):
+        return None
+    whole = node.reads[0]
+    if not whole.shape or not isinstance(size := whole.shape[axis], int):
+        return None
+    spellings = (axis % len(whole.shape), axis % len(whole.shape) - len(whole.shape))
+    if node.op == "Split":
+        parts = node.outputs[: node.outputs.index(value) + 1]
+        sizes: list[Any] = [each and each.shape and each.shape[axis] for each in parts]
+        is_known = node.param("axis") in spellings and all(isinstance(each, int) for each in sizes)
+        return (whole, range(sum(sizes[:-1]), sum(sizes))) if is_known else None
+    bounds = [setting(node, name) for name in ("axes", "starts", "ends", "steps")]
+    if not all(isinstance(each, list) and len(each) == 1 for each in bounds):
+        return None
+    (where,), (start,), (end,), (step,) = bounds
+    return (whole, range(size)[start:end:step]) if where in spellings and step > 0 else None
 
 
 def spreads_to(small: Sequence[Dim] | None, shape: Sequence[Dim]) -> bool:

@@ -10,31 +10,11 @@ from ...index.node import Node, Value
 from ...patterns.rule import need, rule
 from ...patterns.settings import setting
 from ..rules.guards import shape_of, size_of
-from .operands import scaling, shown, sizes_vector, spreads_to
+from .operands import need_smooth, part_of, scaling, shown, sizes_vector, spreads_to
 
 _KEEP_LAST_AXIS = UNARY | RESHAPES | {"Expand"}
 _LONGEST_CHAIN = 12
 _RESHAPE = "(Reshape | Unsqueeze | Flatten)"
-
-
-def _part(value: Value) -> tuple[Value, range] | None:
-    """The tensor that this is cut from along the last axis, and the indices that it takes."""
-    node = value.producer
-    if node is None or node.op not in ("Slice", "Split"):
-        return None
-    whole = node.reads[0]
-    if not (whole.shape and value.shape and isinstance(width := whole.shape[-1], int)):
-        return None
-    last = (-1, len(whole.shape) - 1)
-    if node.op == "Split":
-        if node.param("axis") not in last:
-            return None
-        sizes = [size_of(each, -1) for each in node.outputs[: node.outputs.index(value) + 1] if each]
-        return (whole, range(sum(sizes[:-1]), sum(sizes))) if all(node.outputs) else None
-    bounds = [setting(node, name) for name in ("axes", "starts", "ends", "steps")]
-    if not all(isinstance(each, list) and len(each) == 1 for each in bounds) or bounds[0][0] not in last:
-        return None
-    return (whole, range(width)[bounds[1][0] : bounds[2][0] : bounds[3][0]]) if bounds[3][0] > 0 else None
 
 
 def _is_doubled(table: Value, interleaved: bool) -> bool:
@@ -81,6 +61,7 @@ def _repeats(node: Node) -> bool:
 
 def _rotary(x: Value, cos: Value, sin: Value, interleaved: bool, step: slice | None) -> Any:
     """The operator on `x`, with the `step` of each table's last axis."""
+    need_smooth(x)
     shape = shape_of(x)
     need(len(shape) == 4, f"it rotates a tensor of shape {shown(shape)}, and the operator takes heads in 4-D")
     need(x.dtype == cos.dtype == sin.dtype, "its tables are of another type than the data")
@@ -114,7 +95,7 @@ def _need_pairs(x: Value, first: Value, second: Value, interleaved: bool) -> sli
     steps = (
         (slice(0, width, 2), slice(1, width, 2)) if interleaved else (slice(0, width // 2, 1), slice(width // 2, width))
     )
-    is_cut = all(_part(value) == (x, range(width)[step]) for value, step in zip((first, second), steps, strict=True))
+    is_cut = all(part_of(value) == (x, range(width)[step]) for value, step in zip((first, second), steps, strict=True))
     need(width % 2 == 0 and is_cut, f"{first.name!r} and {second.name!r} are not the two halves of {x.name!r}")
     return steps[0]
 
@@ -130,7 +111,7 @@ def fuse_rotary_embedding(
     x: Value, cos: Value, sin: Value, first: Value, second: Value, woven: Node | None = None, even: Node | None = None
 ) -> Any:
     """`x * cos + rotated(x) * sin`, by halves or interleaved, becomes RotaryEmbedding."""
-    if (cut := _part(first)) and cut[0] is cos:  # the product matches either way round
+    if (cut := part_of(first)) and cut[0] is cos:  # the product matches either way round
         x, cos = cos, x
     interleaved = woven is not None
     step = _need_pairs(x, first, second, interleaved)
@@ -146,7 +127,7 @@ def fuse_rotary_embedding(
 @rule("Concat(first * cos - second * sin, second * cos + first * sin, axis=-1)", since=23)
 def fuse_rotary_halves(first: Value, second: Value, cos: Value, sin: Value) -> Any:
     """Two halves that are rotated into each other and joined again become RotaryEmbedding."""
-    cut = _part(first)
+    cut = part_of(first)
     need(cut, f"{first.name!r} is not the first half of a tensor")
     assert cut
     _need_pairs(cut[0], first, second, False)
@@ -159,11 +140,13 @@ def fuse_rotary_halves(first: Value, second: Value, cos: Value, sin: Value) -> A
 )
 def fuse_partial_rotary(rotary: Node, head: Value, tables: list[Value], rest: Value, back: Node | None = None) -> Any:
     """A RotaryEmbedding of the first part of each head takes in the cut and the Concat around it."""
-    cut, shape = _part(head), shape_of(head)
+    cut, shape = part_of(head), shape_of(head)
     need(cut and len(shape) == 4 and not rotary.param("rotary_embedding_dim"), "it does not rotate a part of each head")
     assert cut
     x, width, size = cut[0], size_of(head, -1), size_of(cut[0], -1)
-    need(cut[1] == range(width) and _part(rest) == (x, range(width, size)), "the rest of the head is not what follows")
+    need(
+        cut[1] == range(width) and part_of(rest) == (x, range(width, size)), "the rest of the head is not what follows"
+    )
     if back is None:
         return rotary.rebuilt(x, *tables, rotary_embedding_dim=width)
     count = size_of(x, 2)

@@ -75,7 +75,7 @@ def _maskings(node: Node, factor: float) -> list[tuple[Value, Mask]]:
 
 def is_causal(masks: tuple[Mask, ...], rows: Dim, columns: Dim) -> bool:
     """Whether the masks do nothing but hide the keys after each query."""
-    if len(masks) != 1 or (pair := triangle((mask := masks[0]).tensor, rows, columns)) is None:
+    if len(masks) != 1 or rows != columns or (pair := triangle((mask := masks[0]).tensor, rows, columns)) is None:
         return False
     if mask.fill is not None:
         pair = np.where(pair == mask.keeps, 0, mask.fill)

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from onnx import FunctionProto, GraphProto, ModelProto, ValueInfoProto, defs, helper
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto, defs, helper
 
 from ...core.errors import UnsupportedError, UsageError
 from ...core.report import Report, Table
 from ...core.schemas import opset_versions
 from ...core.text import counted
-from ...core.walk import STANDARD_DOMAINS, all_nodes, op_name
+from ...core.walk import STANDARD_DOMAINS, all_nodes, label, op_name
 from ...graph.access import Model, editing
 from ...index.expression import Expression
 from ...index.fields import arrange
@@ -25,6 +25,12 @@ from .steps import REVIEWED, changes_at, derived, moves_settings, type_fault
 from .upward import UPWARD
 
 LOWEST_TARGET = 11
+_NOT_RUN_FROM = {
+    **dict.fromkeys(("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial"), 22),
+    **dict.fromkeys(("Bernoulli", "GlobalLpPool", "MaxRoiPool", "RoiAlign"), 22),
+    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear", "Optional", "OptionalGetElement", "OptionalHasElement"), 28),
+}
+"""The opset from which onnxruntime (1.32) has no kernel for an operator that it ran before."""
 
 
 @dataclass(repr=False)
@@ -72,12 +78,28 @@ def convert_opset(scope: Scope, target: int) -> Counter[str]:
     if not (lowest := min(source or LOWEST_TARGET, LOWEST_TARGET)) <= target <= newest:
         raise UsageError(f"this model can go to opsets {lowest} to {newest} (the installed onnx's last), not {target}")
     source = source or target
+    limit, blocker = highest_opset(scope, target)
+    if blocker:
+        raise UnsupportedError(
+            f"{blocker.op_type} {label(blocker)!r} cannot go to opset {target}: onnxruntime has no kernel for it "
+            f"past opset {limit}, and no other operator does its job; go to opset {limit}"
+        )
     editor.import_opset("", source)
     _raise_ir_version(scope, target)
     rewritten = _convert_functions(scope, source, target)
     while editor.opset != target:
         rewritten += _step(scope, editor.opset + (1 if target > source else -1), target)
     return rewritten
+
+
+def highest_opset(scope: Scope, target: int) -> tuple[int, NodeProto | None]:
+    """How far toward `target` the model can go and still run in onnxruntime, and the node that stops it there."""
+    editor, blocker = scope.editor, None
+    nodes = [node.proto for each in scope.walk() for node in each.unsorted_nodes if node.op in _NOT_RUN_FROM]
+    for node in (*nodes, *(node for function in editor.model.functions for node in all_nodes(function))):
+        if editor.opset < (gap := _NOT_RUN_FROM.get(op_name(node), 0)) <= target:
+            target, blocker = gap - 1, node
+    return target, blocker
 
 
 def _raise_ir_version(scope: Scope, target: int) -> None:

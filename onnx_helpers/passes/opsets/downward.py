@@ -37,7 +37,7 @@ def _reduction(node: Node) -> Any:
 
 
 def _reshape(node: Node) -> Any:
-    """Without `allowzero`, a 0 in the shape copies a size of the input. Sizes that callers choose are taken as not 0."""
+    """Without `allowzero`, a 0 in the shape copies a size of the input. Dynamic input sizes are taken as not 0."""
     if not node.param("allowzero"):
         return None
     x, shape = operand(node), operand(node, 1)
@@ -205,6 +205,8 @@ DOWNWARD: dict[tuple[str, int], Step] = {
     ("Resize", 19): refusing("coordinate_transformation_mode", "half_pixel_symmetric"),
     ("RoiAlign", 16): _roi_align,
     ("ScatterElements", 18): refusing("reduction", "max", "min"),
+    ("ScatterElements", 29): refusing("reduction", "mean"),
+    ("ScatterND", 29): refusing("reduction", "mean"),
     ("ScatterND", 18): refusing("reduction", "max", "min"),
     ("Shape", 15): _shape,
     ("Softmax", 13): _softmax,

@@ -1,6 +1,7 @@
 """Spelling out the operators that are new in the opset which a model is about to leave."""
 
 from collections import Counter
+from typing import Any
 
 from onnx import AttributeProto, FunctionProto, TypeProto, defs, helper
 
@@ -16,6 +17,8 @@ from .steps import changes_at
 from .unfuse import UNFUSIONS
 
 _RULES = UNFUSIONS | {"CastLike": spell_cast_like, "Trilu": spell_trilu}
+# The GroupNormalization of opset 18 was withdrawn, and the older MeanVarianceNormalization loses digits.
+_REDEFINED = {("GroupNormalization", 18), ("GroupNormalization", 21), ("MeanVarianceNormalization", 29)}
 
 
 def spell_out_newcomers(scope: Scope, target: int) -> Counter[str]:
@@ -37,13 +40,12 @@ def spell_out_newcomers(scope: Scope, target: int) -> Counter[str]:
 
 
 def _is_new(op: str, opset: int) -> bool:
-    # The GroupNormalization of opset 18 was withdrawn, and the checker rejects it.
-    return changes_at(op, opset) and (op == "GroupNormalization" or signature(op, opset - 1) is None)
+    return changes_at(op, opset) and ((op, opset) in _REDEFINED or signature(op, opset - 1) is None)
 
 
 def _definition(node: Node) -> FunctionProto | None:
     opset = node.scope.editor.opset
-    schema = defs.get_schema(node.op, opset)
+    schema: Any = defs.get_schema(node.op, opset)  # onnx's stubs lack the functions
     if opset in schema.function_opset_versions:
         text = schema.get_function_with_opset_version(opset)
     elif opset in schema.context_dependent_function_opset_versions and all(v.dtype is not None for v in node.reads):

@@ -82,7 +82,7 @@ def _bias(node: Node, q: Value, k: Value, dtype: DType) -> Any:
         sizes = [size_of(mask, -1), size_of(k, -2), size_of(past, -2) if past else np.zeros(1)]
         is_short = all(isinstance(size, np.ndarray) for size in sizes) and sizes[0] < sizes[1] + sizes[2]
         need(not is_short, f"the mask {mask.name!r} is shorter than the keys; pad it")
-        bias = op.Where(mask, zero, never) if known_type(mask) == bool else cast(mask, known_type(mask), dtype)
+        bias = op.Where(mask, zero, never) if known_type(mask).kind == "b" else cast(mask, known_type(mask), dtype)
     if not node.param("is_causal"):
         return bias
     rows = op.Reshape(positions(size_of(q, -2)), [-1, 1])

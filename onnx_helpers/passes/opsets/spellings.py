@@ -123,6 +123,6 @@ def spell_trilu(x: Value, upper: int, k: Value | None = None) -> Any:
     """Trilu as a Where on the distance from the diagonal."""
     distance = op.Sub(positions(size_of(x, -1)), op.Reshape(positions(size_of(x, -2)), joined([size_of(x, -2), [1]])))
     outside = (op.Less if upper else op.Greater)(distance, k or 0)
-    if known_type(x) == bool:
+    if known_type(x).kind == "b":
         return op.And(x, op.Not(outside))
     return op.Where(outside, np.zeros((), x.dtype), x)

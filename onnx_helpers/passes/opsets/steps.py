@@ -19,15 +19,20 @@ REVIEWED = range(8, 30)
 Step: TypeAlias = Callable[[Node], Any]
 """Sees a node in the opset that it leaves. Gives an expression for the next, or None if `derived` will do."""
 
+_VARIADIC = defs.OpSchema.FormalParameterOption.Variadic
 _CONTAINERS = {
     **dict.fromkeys(("SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert"), "seq"),
-    **{"SplitToSequence": "seq", "SequenceMap": "seq", "Optional": "optional"},
+    "SplitToSequence": "seq",
+    "SequenceMap": "seq",
+    "Optional": "optional",
 }
 
 
 @cache
 def changes_at(op: str, version: int) -> bool:
     """Whether a standard operator is new or different in this opset."""
+    if (op, version) == ("Swish", 25):  # onnxruntime runs it by its function, which is defined for opset 24 alone
+        return True
     return "." not in op and (schema := signature(op, version)) is not None and schema.since == version
 
 
@@ -100,7 +105,7 @@ def _narrowed(op: str, source: int, target: int) -> list[list[tuple[str, frozens
     """The target's inputs and outputs, with their types. Empty if it is sure to take all that the source does."""
     old, new = (
         [
-            [(each.type_str, frozenset(each.types), each.option.name == "Variadic") for each in side]
+            [(each.type_str, frozenset(each.types), each.option == _VARIADIC) for each in side]
             for side in (schema.inputs, schema.outputs)
         ]
         for schema in (defs.get_schema(op, source), defs.get_schema(op, target))

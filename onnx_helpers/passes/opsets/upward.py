@@ -8,6 +8,7 @@ from ...index.expression import op
 from ...index.node import Node, Value
 from ...patterns.rule import need
 from .sizes import shape_of
+from .spellings import unfuse_swish
 from .steps import Step, casts_alike, has_one_output, mask_is_unused, operand, refusing
 
 
@@ -81,6 +82,7 @@ UPWARD: dict[tuple[str, int], Step] = {
     ("Scatter", 11): lambda node: op.ScatterElements(*node.inputs, **node.attrs),
     ("Softmax", 13): _softmax,
     ("Split", 18): lambda node: None if node.input(1) else node.rebuilt(operand(node), num_outputs=len(node.outputs)),
+    ("Swish", 25): lambda node: unfuse_swish.function(node, operand(node)),
     ("TopK", 10): lambda node: node.rebuilt(operand(node), [node.param("k")], k=None),
     ("Upsample", 10): lambda node: op.Resize(*node.inputs, **node.attrs),
 }

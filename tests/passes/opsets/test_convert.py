@@ -1,0 +1,197 @@
+import numpy as np
+import onnx
+import pytest
+
+from onnx_helpers import oh
+from tests.support import assert_same, copy, ops, parse, run
+
+IMAGE, CUBE = "float[N,2,5,6] x", "float[N,3,4] x"
+
+
+def graph(inputs, rank, body, constants="", dtype="float"):
+    shape = f"[{','.join('?' * rank)}]" if rank else ""
+    return f"({inputs}) => ({dtype}{shape} y) {f'<{constants}>' if constants else ''} {{ {body} }}"
+
+
+def resize(scales, mode="nearest"):
+    return graph(IMAGE, 4, f'y = Resize<mode="{mode}">(x, s)', f"float[4] s = {{1, 1, {scales}}}")
+
+
+UP = {
+    "softmax over several axes": (11, graph(CUBE, 3, "y = Softmax(x)")),
+    "log softmax from axis 0": (9, graph(CUBE, 3, "y = LogSoftmax<axis=0>(x)")),
+    "hardmax": (11, graph(CUBE, 3, "y = Hardmax<axis=-2>(x)")),
+    "clip": (7, graph(CUBE, 3, "y = Clip<max=0.5>(x)")),
+    "pad": (7, graph(CUBE, 3, "y = Pad<pads=[0,1,0,0,0,2], value=3.0>(x)")),
+    "slice": (8, graph(CUBE, 3, "y = Slice<starts=[1], ends=[3], axes=[2]>(x)")),
+    "top k": (9, graph(CUBE, 3, "y, i = TopK<k=2>(x)")),
+    "upsample": (7, graph(IMAGE, 4, "y = Upsample<scales=[1.0, 1.0, 2.0, 1.5]>(x)")),
+    "linear resize": (10, resize("2, 0.6", "linear")),
+    "shrinking resize": (10, resize("0.6, 0.7")),
+    "resize both ways": (10, resize("0.6, 1.7")),
+    "resize with placeholders": (
+        11,
+        graph("float[1,1,2,2] x", 4, "y = Resize(x, e, e, s)", "float[0] e = {}, int64[4] s = {1,1,3,5}"),
+    ),
+    "scatter": (9, graph("float[2,3] x, int64[2,1] i, float[2,1] u", 2, "y = Scatter<axis=1>(x, i, u)")),
+    "dropout": (7, graph(CUBE, 3, "y = Dropout<ratio=0.3>(x)")),
+    "axes": (9, graph(CUBE, 2, "a = Unsqueeze<axes=[0]>(x) b = ReduceSum<axes=[2]>(a) y = Squeeze<axes=[0,2]>(b)")),
+    "reduction over all": (11, graph(CUBE, 0, "y = ReduceMax<keepdims=0>(x)")),
+    "split": (11, graph(CUBE, 3, "a, b = Split<axis=2>(x) c, y = Split<axis=1, split=[1,2]>(b)")),
+    "grid sample": (16, graph("float[1,1,4,4] x, float[1,3,3,2] g", 4, 'y = GridSample<mode="bicubic">(x, g)')),
+    "dft": (17, graph("float[1,4,6,1] x", 4, "y = DFT(x)")),
+    "roi align": (
+        10,
+        graph("float[1,1,6,6] x", 4, "y = RoiAlign(x, r, i)", "float[1,4] r = {0,1,3,4}, int64[1] i = {0}"),
+    ),
+    "in a body": (
+        11,
+        graph(
+            f"{CUBE}, bool c",
+            3,
+            """y = If(c) <then_branch = t () => (float[N,3,4] a) { a = Softmax(x) },
+                          else_branch = e () => (float[N,3,4] b) { b = Hardmax(x) }>""",
+        ),
+    ),
+}
+
+DOWN = {
+    "softmax over an inner axis": (13, graph(CUBE, 3, "y = Softmax<axis=1>(x)")),
+    "softmax by default": (13, graph(CUBE, 3, "y = LogSoftmax(x)")),
+    "a reduction of nothing": (18, graph(CUBE, 3, "y = ReduceL1<noop_with_empty_axes=1>(x)")),
+    "computed axes": (18, graph(CUBE, 3, "a = Neg(n) y = ReduceMean(x, a)", "int64[1] n = {1}")),
+    "uneven split": (18, graph("float[7] x", 1, "a, b, y = Split<num_outputs=3>(x)")),
+    "dynamic split": (18, graph(CUBE, 3, "a, y = Split<num_outputs=2>(x)")),
+    "computed split": (
+        15,
+        graph(
+            CUBE, 3, "n = Shape<end=1>(x) r = Sub(n, k) s = Concat<axis=0>(k, r) a, y = Split(x, s)", "int64[1] k = {1}"
+        ),
+    ),
+    "pad with axes": (18, graph(CUBE, 3, 'y = Pad(x, p, "", a)', "int64[2] p = {1, 2}, int64[1] a = {-2}")),
+    "resize with axes": (18, graph(IMAGE, 4, 'y = Resize<axes=[3,2]>(x, "", "", s)', "int64[2] s = {9, 4}")),
+    "an empty reshape": (14, graph("float[0,3] x", 2, "y = Reshape<allowzero=1>(x, s)", "int64[2] s = {3, 0}")),
+    "trilu": (14, graph("float[N,M] x", 2, "y = Trilu<upper=0>(x, k)", "int64 k = {-1}")),
+    "constants and casts": (15, graph(CUBE, 3, "c = Constant<value_int=2>() d = CastLike(c, x) y = Mul(x, d)")),
+    "a function of the standard": (12, graph(CUBE, 3, "y = Celu<alpha=2.0>(x)")),
+    "integer bounds": (13, graph("int64[N,9] x", 2, 'a = Max(x, k) y = Clip(a, "", k)', "int64 k = {1}", "int64")),
+    "an integer exponent": (13, graph(CUBE, 3, "y = Pow(x, k)", "int64 k = {3}")),
+    "a window in the padding": (
+        22,
+        graph("float[1,1,2,2] x", 4, "y = MaxPool<kernel_shape=[1,1], strides=[2,2], ceil_mode=1>(x)"),
+    ),
+}
+
+REFUSED = {
+    "GridSample": (16, 13, graph("float[1,1,4,4] x, float[1,3,3,2] g", 4, "y = GridSample(x, g)")),
+    "axes must be constant": (13, 11, graph(f"{CUBE}, int64[1] a", 3, "y = ReduceSum(x, a)")),
+    "antialias": (18, 17, graph(IMAGE, 4, 'y = Resize<antialias=1>(x, "", s)', "float[4] s = {1, 1, 0.5, 0.5}")),
+    "does not take int32": (28, 24, graph("int32[2] x", 1, 'y = BitShift<direction="LEFT">(x, x)', dtype="int32")),
+    "mask is read": (11, 12, graph(CUBE, 3, "a, y = Dropout(x)", dtype="bool")),
+    "spatial=0": (7, 11, graph("float[1,2] x, float[2] s", 2, "y = BatchNormalization<spatial=0>(x, s, s, s, s)")),
+    "go to opset 21": (17, 24, graph(CUBE, 3, "y = RandomNormalLike(x)")),
+    "does not know how": (6, 11, graph(CUBE, 3, "y = Add<broadcast=1>(x, x)")),
+    "only tensors": (
+        14,
+        13,
+        graph(CUBE, 3, "a = SequenceConstruct(x) b = Identity(a) y = SequenceAt(b, i)", "int64 i = {0}"),
+    ),
+}
+
+
+def converted(model, opset):
+    result = copy(model)
+    assert oh.set_opset(result, opset).after == result.opset_import[0].version == opset
+    return result
+
+
+@pytest.mark.parametrize(("opset", "text"), UP.values(), ids=UP)
+def test_goes_up_and_back(opset, text):
+    model = parse(text, opset)
+    newer = converted(model, 21)
+    assert_same(model, newer)
+    assert_same(model, converted(newer, max(opset, 11)))
+
+
+@pytest.mark.parametrize(("opset", "text"), DOWN.values(), ids=DOWN)
+def test_goes_down(opset, text):
+    model = parse(text, opset)
+    assert_same(model, converted(model, 11))
+
+
+@pytest.mark.parametrize(("cause", "case"), REFUSED.items(), ids=REFUSED)
+def test_a_refusal_names_the_node_and_changes_nothing(cause, case):
+    source, target, text = case
+    if source > onnx.defs.onnx_opset_version() or target > onnx.defs.onnx_opset_version():
+        pytest.skip("needs a newer onnx")
+    model = parse(text, source)
+    before = copy(model)
+    with pytest.raises(oh.UnsupportedError, match=rf"'\w' cannot go to opset {target}") as error:
+        oh.set_opset(model, target)
+    assert cause in str(error.value)
+    assert model == before
+
+
+@pytest.mark.parametrize("opset", [10, 1000, "13", 13.0, True, None])
+def test_a_bad_opset_is_refused(opset):
+    with pytest.raises(oh.UsageError):
+        oh.set_opset(oh.sample_model(), opset)
+
+
+def test_group_norm_spreads_its_scale_over_the_channels():
+    model = parse(graph("float[2,4,3] x", 3, "y = GroupNormalization<num_groups=2>(x, s, b)"), 18, s=(2,), b=(2,))
+    spelled = converted(model, 17)
+    assert "GroupNormalization" not in ops(spelled)
+    assert_same(spelled, converted(model, 21))
+
+
+@pytest.mark.skipif(onnx.defs.onnx_opset_version() < 25, reason="needs a newer onnx")
+def test_swish_is_spelled_out_where_onnxruntime_would_not_run_it():
+    model = parse(graph(CUBE, 3, "y = Swish(x)"), 24)
+    newer = converted(model, 25)
+    oh.simplify(newer)
+    assert ops(newer) == ["Sigmoid", "Mul"]
+    assert_same(model, newer)
+
+
+def test_constants_of_ir_3_do_not_become_inputs():
+    model = parse(graph("float[3] x, float[3] w", 1, "a = Mul(x, w) y = Clip<min=0.0>(a)"), 8, ir=3, w=(3,))
+    newer = converted(model, 13)
+    assert (newer.ir_version, [each.name for each in newer.graph.input]) == (7, ["x"])
+    assert_same(model, newer)
+
+
+def test_names_and_notes_survive():
+    model = parse(graph(CUBE, 3, "[mean] a = ReduceMean<axes=[1]>(x) y = Relu(a)"), 11)
+    model.graph.node[0].doc_string = "note"
+    node = converted(model, 18).graph.node[0]
+    assert (node.name, node.doc_string, node.output) == ("mean", "note", ["a"])
+
+
+@pytest.mark.parametrize(
+    ("body", "source", "target", "stays"),
+    [
+        ("b = LeakyRelu<alpha: float = @k>(a)", 11, 18, True),
+        ("m = ReduceMean<axes=[1]>(a) c = Sub(a, m) b = Softmax(c)", 11, 18, True),
+        ("c = LeakyRelu<alpha: float = @k>(a) b = Softmax(c)", 11, 18, False),
+        ("b = HardSwish(a)", 14, 11, False),
+    ],
+)
+def test_functions_are_converted_or_else_inlined(body, source, target, stays):
+    function = f'<domain: "local", opset_import: ["": {source}]> F <k> (a) => (b) {{ {body} }}'
+    model = parse(f"{graph(CUBE, 3, 'y = local.F<k=0.2>(x)')} {function}", source, domains={"local": 1})
+    result = converted(model, target)
+    assert bool(result.functions) == stays
+    assert_same(model, result)
+
+
+@pytest.mark.parametrize("name", ["minilm", "ppocr_det", "silero_vad", "yolo11n_dynamic"])
+def test_real_models(corpus, name, tmp_path):
+    feeds = corpus(name).feeds[0]
+    expected = run(corpus(name).path, feeds)
+    g = oh.load(corpus(name).path)
+    for opset in (21, 13, 11):
+        oh.set_opset(g, opset)
+        oh.save(g, tmp_path / "model.onnx")
+        for want, got in zip(expected, run(tmp_path / "model.onnx", feeds), strict=True):
+            np.testing.assert_allclose(got, want, rtol=0, atol=1e-4 * np.abs(want).max())
