@@ -58,12 +58,6 @@ def write_weightless(light: StoredModel, path: str, external_data: bool | None) 
         raise FileError(f"cannot write {path!r}: {error.strerror or error}; nothing was changed") from None
 
 
-def serialize(stored: StoredModel) -> bytes | None:
-    """The bytes of the complete model, or None if it is past 2 GB. `stored` keeps its stubs."""
-    pieces = _with_weights(weightless(stored))
-    return b"".join(_chunks(pieces)) if size_of(pieces) <= MAX_FILE_BYTES else None
-
-
 def _chunks(pieces: Iterable[Piece]) -> Iterator[bytes]:
     for piece in pieces:
         if isinstance(piece, bytes):
