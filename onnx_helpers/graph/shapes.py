@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from onnx import TypeProto, ValueInfoProto
+from onnx import TypeProto, helper
 
 from ..core.errors import UnsupportedError, UsageError, not_found
 from ..core.tensors import DType
@@ -72,15 +72,15 @@ def annotate_shapes(model: Model) -> Changes:
         written = 0
         for scope in main.walk():
             inner = [value for node in scope.nodes for value in node.outputs if value and scope not in value.exits]
-            found = [_declaration(value) for value in inner if value.dtype is not None]
+            found = [
+                declaration(value.name, dtype, value.fact.declared_shape())
+                for value in inner
+                if (dtype := value.dtype) is not None
+            ]
             _drop_value_info(scope, {info.name for info in found})
             scope.proto.value_info.extend(found)
             written += len(found)
         return Changes(f"Wrote the shapes of {written:,} inner tensors", _update_outputs(main, keep_sizes=True))
-
-
-def _declaration(value: Value) -> ValueInfoProto:
-    return declaration(value.name, value.dtype, value.fact.declared_shape())
 
 
 def _drop_value_info(scope: Scope, replaced: set[str]) -> None:
@@ -118,12 +118,12 @@ def fix_input_shapes(scope: Scope, shapes: Mapping[str, DeclaredShape]) -> list[
         if name not in shapes and old and any(dim in agreed for dim in old):
             _reshape_declaration(scope, name, [agreed.get(dim, dim) if isinstance(dim, str) else dim for dim in old])
     if interface_types(scope) != before:
-        _check_sizes(scope, freed)
+        check_sizes(scope, freed)
         refresh_declarations(scope, sizes_changed=True)
     return changes_since(before, scope)
 
 
-def _check_sizes(scope: Scope, freed: set[Dim]) -> None:
+def check_sizes(scope: Scope, freed: set[Dim]) -> None:
     """Refuse shapes at which a node cannot run, or can run at only one value of a dimension that was `freed`."""
     for node in scope.nodes:
         output = node.output.fact if any(node.outputs) else Fact()
@@ -134,10 +134,10 @@ def _check_sizes(scope: Scope, freed: set[Dim]) -> None:
             is_clash = differ(*pair) and (is_static(pair) or all(differ(dim, 1) for dim in pair))
             if is_clash or (len(fixed) == 1 and is_static(fixed)):
                 a, b = ("a dynamic size" if is_opaque(dim) else dim for dim in pair)
-                raise UnsupportedError(
-                    f"at these shapes {node.op} {node.name!r} would need {a} to equal {b}. If the exporter baked a "
-                    "size in, export again with dynamic axes, or for the batch use oh.set_batch"
-                )
+                advice = "If a size is baked in, export again with dynamic axes, or for the batch use oh.set_batch"
+                if scope.owner and scope.owner.op == "If":
+                    advice = f"Decide its If {scope.owner.name!r} first, with oh.input_to_const"
+                raise UnsupportedError(f"at these shapes {node.op} {node.name!r} would need {a} to equal {b}. {advice}")
 
 
 def _checked(value: Value, shape: DeclaredShape) -> list[int | str | None]:
@@ -160,7 +160,7 @@ def _checked(value: Value, shape: DeclaredShape) -> list[int | str | None]:
 
 def _reshape_declaration(scope: Scope, name: str, shape: DeclaredShape | None) -> None:
     old = next(listed for listed in (*scope.proto.input, *scope.proto.output) if listed.name == name)
-    new = declaration(name, of_type(old.type).dtype, shape)
+    new = helper.make_tensor_value_info(name, old.type.tensor_type.elem_type, shape)
     if old.type.denotation:
         new.type.denotation = old.type.denotation
     for was, now in zip(old.type.tensor_type.shape.dim, new.type.tensor_type.shape.dim, strict=False):

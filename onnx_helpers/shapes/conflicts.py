@@ -10,7 +10,7 @@ from .registry import Operation
 
 
 def equalities(node: Operation, inputs: Sequence[Fact], output: Fact) -> list[tuple[Dim, Dim]]:
-    """Pairs of sizes that are equal whenever the node runs, unless a symbolic one broadcasts as 1."""
+    """Pairs of sizes or ranks that are equal whenever the node runs, unless a symbolic one broadcasts as 1."""
     try:
         return list(_equalities(node, inputs, output))
     except (LookupError, ZeroDivisionError):  # a malformed node
@@ -19,6 +19,8 @@ def equalities(node: Operation, inputs: Sequence[Fact], output: Fact) -> list[tu
 
 def _equalities(node: Operation, inputs: Sequence[Fact], output: Fact) -> Iterator[tuple[Dim, Dim]]:
     shapes = [fact.shape for fact in inputs if fact.shape is not None]
+    if node.op in ("LSTM", "GRU", "RNN") and inputs[0].shape is not None:
+        yield len(inputs[0].shape), 3
     if len(shapes) < len(inputs) or output.shape is None:
         return
     if node.op == "Reshape":
@@ -32,6 +34,9 @@ def _equalities(node: Operation, inputs: Sequence[Fact], output: Fact) -> Iterat
             yield from _broadcast_pairs(a, b)
     elif node.op == "Expand":
         yield from _broadcast_pairs(shapes[0], inputs[1].values or ())
+    elif node.op == "Squeeze":
+        axes = inputs[1].ints if len(inputs) > 1 else node.attrs.get("axes")
+        yield from ((shapes[0][axis], 1) for axis in axes or ())
     elif node.op == "Concat":
         axis = node.attrs["axis"] % len(output.shape)
         for shape in shapes:

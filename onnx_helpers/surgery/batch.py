@@ -15,8 +15,11 @@ from ..index.expression import op
 from ..index.node import Node, Value
 from ..index.replace import replace
 from ..index.scope import Scope
-from ..shapes.dims import at_least, is_opaque, is_static, product, symbol, symbols
-from .batch_plan import Plan, StuckError, natural_axis
+from ..shapes.dims import at_least, exact_quotient, is_opaque, is_static, lowest, product, symbol, symbols
+from ..shapes.facts import Shape
+from ..shapes.registry import with_dim
+from .batch_plan import Place, Plan, StuckError, natural_axis
+from .interface import drop_dead_branches
 
 
 def set_batch(model: Model, size: int | str, *, axes: Mapping[str, int] | None = None) -> Changes:
@@ -42,6 +45,8 @@ def set_batch(model: Model, size: int | str, *, axes: Mapping[str, int] | None =
         for value, axis in inputs.items():
             shapes[value.name][axis] = size
         changes = fix_input_shapes(scope, shapes)
+        if changes and not is_baked:
+            drop_dead_branches(scope)
     return Changes(f"Set the batch to {size}; nodes mended: {len(mended)}", changes, mended)
 
 
@@ -117,6 +122,11 @@ class _Mender:
             assert value and value.shape
             stretch = op.Expand if value.shape[axis] == 1 else op.Tile
             yield _Edit(node, position, stretch(value, self._factors(node, len(value.shape), axis)))
+        for position in self._plan.lifted.get(node, ()):
+            value = node.inputs[position]
+            assert value and value.shape and node.output.rank
+            shape = (1,) * (node.output.rank - self._plan.places[node.output].axis - len(value.shape)) + value.shape
+            yield _Edit(node, position, self._moved(value, Place(0), shape))
         x = node.input(0)
         if x is None or x not in self._plan.places:
             return
@@ -124,6 +134,10 @@ class _Mender:
             yield from self._measure(node, x)
         elif node.op in RESHAPES:
             yield from self._reshape(node, x)
+        elif node.op == "Gather" and self._plan.gathers_within_samples(node):
+            sizes = np.array([1, -1, *(x.shape or ())[1:]], np.int64)
+            rows = op.Reshape(x, sizes * self._factors(node, len(sizes), 0))
+            yield _Edit(node, None, op.Gather(rows, op.Squeeze(node.inputs[1], axes=[0]), axis=1))
         elif node.op == "Expand" or (node.op == "Resize" and node.input(3)):
             yield from self._stretch(node, 1 if node.op == "Expand" else 3)
 
@@ -153,10 +167,13 @@ class _Mender:
             yield _Edit(node, None, node.rebuilt(x) / self._factors(node, len(measured), measured.index(axis)))
 
     def _reshape(self, node: Node, x: Value) -> Iterator[_Edit]:
-        source, axis = self._plan.places[x].axis, self._plan.places[node.output].axis
+        old, place = self._plan.places[x], self._plan.places[node.output]
+        source, axis, before, after = old.axis, place.axis, x.shape or (), node.output.shape or ()
+        if old.offset(before) != place.offset(after):
+            yield _Edit(node, None, self._moved(x, place, after))
+            return
         if natural_axis(node, source) == axis:
             return
-        before, after = x.shape or (), node.output.shape or ()
         given = node.inputs[1] if node.op == "Reshape" else None
         target = list(given.fact.values or ()) if given else []
         copies = [at for at, dim in enumerate(target) if dim == 0 and not node.attrs.get("allowzero")]
@@ -176,6 +193,22 @@ class _Mender:
         else:
             raise StuckError(node, "its sizes are dynamic, and cannot be restated; fix them with oh.set_input_shapes")
         yield _Edit(node, 1, new) if given else _Edit(node, None, op.Reshape(x, new))
+
+    def _moved(self, x: Value, place: Place, shape: Shape) -> Any:
+        """A static Reshape of `x` that puts the batch in its `place`, past other axes if need be."""
+        batch = self._size if isinstance(self._size, int) else -1
+        target = list(with_dim(shape, place.axis, -1 if batch == -1 else batch * shape[place.axis]))
+        offset, total = self._plan.places[x].offset(x.shape or ()), product(shape)
+        if offset == place.offset(shape):
+            return op.Reshape(x, target)
+        first, second = sorted([offset, place.offset(shape)], key=lowest)
+        if exact_quotient(second, first) is None:  # the two places cut the elements in unrelated ways
+            leading = op.Transpose(op.Reshape(x, [offset, batch, total // offset]), perm=[1, 0, 2])
+            split, perm = op.Reshape(leading, [batch, place.offset(shape), total // place.offset(shape)]), [1, 0, 2]
+        else:
+            middle = [batch, second // first] if offset == first else [second // first, batch]
+            split, perm = op.Reshape(x, [first, *middle, total // second]), [0, 2, 1, 3]
+        return op.Reshape(op.Transpose(split, perm=perm), target)
 
     def _stretch(self, node: Node, position: int) -> Iterator[_Edit]:
         """Mend the sizes that an Expand or a Resize is given."""

@@ -7,12 +7,14 @@ is made to answer as before, so that nothing computed from it needs following.
 from typing import NamedTuple
 
 from ..core.errors import UnsupportedError
-from ..core.schemas import RESHAPES
+from ..core.schemas import BROADCASTING, RESHAPES
 from ..index.node import Node, Value
 from ..index.scope import Scope
-from ..shapes.dims import Dim, exact_quotient, product
+from ..shapes.dims import Dim, exact_quotient, is_static, product
 from ..shapes.facts import Shape
 from .batch_axes import BROADCASTS, RECURRENT, ROUTERS, UnknownError, setting
+
+_STEPS_PER_NODE = 200  # bounds the search
 
 
 class Place(NamedTuple):
@@ -22,6 +24,10 @@ class Place(NamedTuple):
     outer: Dim = 1
     chosen_at: Node | None = None
     """The last node upstream that could have put it elsewhere, since a 1 fits between any two axes."""
+
+    def offset(self, shape: Shape) -> Dim:
+        """The product of all that lies before the batch, which a Reshape cannot change."""
+        return product(shape[: self.axis]) * self.outer
 
 
 class StuckError(UnsupportedError):
@@ -41,11 +47,14 @@ class Plan:
     def __init__(self, scope: Scope, inputs: dict[Value, int]) -> None:
         self.places = {value: Place(axis) for value, axis in inputs.items()}
         self.repeated: dict[Node, list[tuple[int, int]]] = {}  # the position and axis of each
+        self.lifted: dict[Node, list[int]] = {}  # inputs that lack the axis on which the others hold the batch
         self._attempts: dict[Node, int] = {}
         self._options: dict[Node, int] = {}
+        self._steps_left = _STEPS_PER_NODE * sum(len(each.all_nodes) for each in scope.walk())
         self._follow(scope)
 
     def _follow(self, scope: Scope) -> None:
+        """Go through the nodes, and when stuck go back to the last choice that had a part in it."""
         nodes = scope.nodes
         positions = {node: position for position, node in enumerate(nodes)}
         at, furthest = 0, None
@@ -58,17 +67,21 @@ class Plan:
                     furthest = at, error
                 touched = [*nodes[at].reads, *nodes[at].outputs]
                 choices = [self.places[value].chosen_at for value in touched if value in self.places]
-                open_ = [node for node in choices if node and node in positions and self._has_other_option(node)]
-                if not open_:
+                retries = [positions[node] for node in choices if node in positions and self._has_other_option(node)]
+                if not retries or self._steps_left < 0:
                     raise furthest[1] from None
-                at = max(positions[node] for node in open_)
-                self._attempts[nodes[at]] += 1  # never reset, so the search ends
+                for node in nodes[max(retries) + 1 : at + 1]:
+                    self._attempts.pop(node, None)
+                at = max(retries)
+                self._attempts[nodes[at]] = self._attempts.get(nodes[at], 0) + 1
 
     def _has_other_option(self, node: Node) -> bool:
-        return self._attempts[node] + 1 < self._options[node]
+        return self._attempts.get(node, 0) + 1 < self._options[node]
 
     def _step(self, node: Node) -> None:
+        self._steps_left -= 1
         self.repeated.pop(node, None)
+        self.lifted.pop(node, None)
         self._put(node.outputs, [])
         found: list[Place | None] = []
         if node.op not in ("Shape", "Size") and any(value in self.places for value in node.reads):
@@ -95,6 +108,8 @@ class Plan:
             return self._branched(node)
         if node.op in ("Loop", "Scan"):
             return self._looped(node)
+        if node.op == "Gather" and self.gathers_within_samples(node):
+            return [Place(0)]
         if node.op == "CastLike" and node.inputs[0] not in self.places:
             return []
         if node.op == "DynamicQuantizeLinear":
@@ -106,26 +121,41 @@ class Plan:
         first = place._replace(axis=2) if node.op in RECURRENT and place.axis else place
         return [first, *[place] * len(node.outputs)]
 
+    def gathers_within_samples(self, node: Node) -> bool:
+        """Whether a Gather picks from a first axis that has the batch folded into it, as from a flattened mask."""
+        data, indices = node.inputs
+        if not data or not indices or indices in self.places or self.places[data][:2] != (0, 1):
+            return False
+        size, *rest = _shape(data)
+        return (
+            node.param("axis") % (1 + len(rest)) == 0 and size != 1 and is_static(rest) and _shape(indices)[:1] == (1,)
+        )
+
     def _routed(self, node: Node) -> Place:
         routes = ROUTERS[node.op](node)
-        arrivals: list[tuple[Place, Dim]] = []
+        arrivals: dict[int, tuple[Place, Dim]] = {}
         for position, value in enumerate(node.inputs[:1] if node.op == "CastLike" else node.inputs):
             if value and (place := self.places.get(value)):
                 route = routes[position] if position < len(routes) else ()
                 if place.axis >= len(route) or (axis := route[place.axis]) is None:
                     raise StuckError(node, f"it would mix the samples on axis {place.axis} of {value.name!r}")
-                arrivals.append((place._replace(axis=axis), _shape(value)[place.axis]))
-        place, size = arrivals[0]
-        if any((other[:2], length) != (place[:2], size) for other, length in arrivals):
-            raise StuckError(node, "its inputs hold the samples in different places, so it would mix them")
+                arrivals[position] = place._replace(axis=axis), _shape(value)[place.axis]
+        place, size = min(arrivals.values(), key=lambda arrival: arrival[0].axis)
         for position, (value, route) in enumerate(zip(node.inputs, routes, strict=False)):
-            if value and value not in self.places and place.axis in route:
+            if value and position not in arrivals and place.axis in route:
                 axis = route.index(place.axis)
                 if _shape(value)[axis] == 1 and node.op in BROADCASTS:
                     continue
                 if _shape(value)[axis] != size or place.outer != 1:
                     raise StuckError(node, f"{value.name!r} varies along the axis that holds the samples")
                 self.repeated.setdefault(node, []).append((position, axis))
+            elif value and position in arrivals:
+                other, length = arrivals[position]
+                if (other[:2], length) == (place[:2], size):
+                    continue
+                if node.op not in BROADCASTING or size != 1 or place.axis in route or not is_static(value.shape):
+                    raise StuckError(node, "its inputs hold the samples in different places, so it would mix them")
+                self.lifted.setdefault(node, []).append(position)
         return place
 
     def _reshaped(self, node: Node) -> Place:
@@ -133,7 +163,7 @@ class Plan:
         if x is None or any(value in self.places for value in node.inputs[1:]):
             raise StuckError(node, "the shape that it gives depends on the sample")
         place, shape = self.places[x], _shape(node.output)
-        before = product(_shape(x)[: place.axis]) * place.outer
+        before = place.offset(_shape(x))
         options = []
         for axis, size in enumerate(shape):
             outer = exact_quotient(before, product(shape[:axis]))
@@ -142,11 +172,15 @@ class Plan:
         natural = natural_axis(node, place.axis)
         likely = place.axis if natural is None else natural
         options.sort(key=lambda option: (shape[option.axis] != 1, option.axis != likely, option.outer != 1))
+        can_move = is_static((*_shape(x), *shape)) and 0 not in shape
+        if can_move:  # at batch 1 a Transpose that moves only the batch is a Reshape, and simplifiers make it one
+            moves = [Place(axis, 1, node) for axis in range(len(shape))]
+            options += sorted((move for move in moves if move not in options), key=lambda move: shape[move.axis] != 1)
         if not options:
             raise StuckError(node, "no axis of its result can hold the samples whole")
         self._options[node] = len(options)
-        chosen = options[min(self._attempts.setdefault(node, 0), len(options) - 1)]
-        return chosen if self._has_other_option(node) else chosen._replace(chosen_at=place.chosen_at)
+        chosen = options[min(self._attempts.get(node, 0), len(options) - 1)]
+        return chosen if can_move or self._has_other_option(node) else chosen._replace(chosen_at=place.chosen_at)
 
     def _branched(self, node: Node) -> list[Place | None]:
         if node.inputs[0] in self.places:

@@ -9,18 +9,20 @@ from ..core.errors import UnsupportedError, UsageError, not_found
 from ..core.tensors import Array
 from ..graph.access import Model, editing
 from ..graph.changes import Changes, changes_since, interface_types
-from ..graph.shapes import DeclaredShape, fix_input_shapes, refresh_declarations
+from ..graph.shapes import DeclaredShape, check_sizes, fix_input_shapes, refresh_declarations
 from ..index import interface
 from ..index.build import converted
 from ..index.node import Value
 from ..index.scope import Scope
+from ..passes.control_flow import inline_ifs
 
 
 def set_input_shapes(model: Model, shapes: Mapping[str, DeclaredShape]) -> Changes:
     """Fix or free the dimensions of inputs, and update the outputs. A dimension is a size, a name or None.
 
-    What is given for a named dimension goes to every input that shares the name. No node changes, so a shape that
-    clashes with a size which the exporter baked in is refused; for the batch, use `set_batch`.
+    What is given for a named dimension goes to every input that shares the name. An If that the shapes decide
+    gives way to its branch. A shape that clashes with a size which the exporter baked in is refused; for the batch,
+    use `set_batch`.
 
     >>> model = onnx.parser.parse_model('''<ir_version: 8, opset_import: ["": 17]>
     ...     twice (float[batch, 3] x) => (float[?, 3] y) { y = Concat<axis=0>(x, x) }''')
@@ -28,7 +30,10 @@ def set_input_shapes(model: Model, shapes: Mapping[str, DeclaredShape]) -> Chang
     'float32[8, 3]'
     """
     with editing(model) as scope:
-        changes = fix_input_shapes(scope, shapes)
+        before = interface_types(scope)
+        if fix_input_shapes(scope, shapes):
+            drop_dead_branches(scope)
+        changes = changes_since(before, scope)
     return Changes("Set the shapes of the inputs" if changes else "The inputs had these shapes already", changes)
 
 
@@ -86,7 +91,7 @@ def const_to_input(model: Model, names: str | Iterable[str], *, keep_default: bo
 def input_to_const(model: Model, values: Mapping[str, ArrayLike | None]) -> Changes:
     """Give inputs a fixed value, and take them out of the interface. None stands for the input's default.
 
-    Follow it with `simplify` to fold what has become constant.
+    An If that the values decide gives way to its branch. Use `simplify` to fold the rest of what is now constant.
 
     >>> g = oh.Graph(oh.sample_model())
     >>> report = oh.input_to_const(g, {"images": np.zeros((1, 3, 64, 64))})
@@ -110,6 +115,7 @@ def input_to_const(model: Model, values: Mapping[str, ArrayLike | None]) -> Chan
             if value.rank is not None:
                 fix_input_shapes(scope, {name: value.initializer.dims[:]})
             interface.remove_input(scope, value)
+        drop_dead_branches(scope)
         refresh_declarations(scope, sizes_changed=False)
         return Changes(f"Inputs made constant: {len(values)}", changes_since(before, scope))
 
@@ -129,6 +135,19 @@ def drop_unused_inputs(model: Model) -> Changes:
             scope.remove_const(value)
         changes = changes_since(before, scope)
     return Changes(f"Unused inputs dropped: {len(changes)}", changes)
+
+
+def drop_dead_branches(scope: Scope) -> None:
+    """Inline the Ifs that are decided, and check the bodies that remain: a runtime checks them all on loading."""
+
+    def is_any_decided() -> bool:
+        ifs = (node for each in scope.walk() for node in each.nodes if node.op == "If")
+        return any(value.fact.ints for node in ifs for value in node.inputs if value)
+
+    while is_any_decided() and inline_ifs(scope):
+        scope.editor.forget_facts()
+    for body in list(scope.walk())[1:]:
+        check_sizes(body, set())
 
 
 def _tensors(scope: Scope, names: str | Iterable[str]) -> list[Value]:

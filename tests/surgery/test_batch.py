@@ -54,6 +54,32 @@ MENDED = {
         "a = Reshape(x, t) b = Reshape(w, t) y = Add(a, b)",
         {"t": ints(1, 24), "w": (24,)},
     ),
+    "a transpose written as a reshape": (
+        X,
+        2,
+        "s = Reshape(x, t) all, last = RNN<hidden_size=2>(s, w, r) y = Squeeze(last, a)",
+        {"t": ints(4, 1, 6), "w": (1, 2, 6), "r": (1, 2, 2), "a": ints(0)},
+    ),
+    "and back": (X, 3, "s = Transpose<perm=[1, 0, 2]>(x) r = Reshape(s, t) y = Add(r, x)", {"t": ints(1, 4, 6)}),
+    "from one cut to another": (
+        X,
+        3,
+        "s = Transpose<perm=[1, 0, 2]>(x) r = Reshape(s, t)"
+        " q = Transpose<perm=[2, 0, 1]>(x) a = Add(r, q) y = Transpose<perm=[1, 0, 2]>(a)",
+        {"t": ints(6, 1, 4)},
+    ),
+    "broadcast over the batch axis": (
+        X,
+        3,
+        "r = Reshape(x, t) g = Gemm(r, w) y = Add(g, x)",
+        {"t": ints(4, 6), "w": (6, 6)},
+    ),
+    "gathered from a flattened mask": (
+        "float[1, L] x",
+        3,
+        "f = Flatten<axis=2>(x) y = Gather(f, i)",
+        {"i": ints([1, -1, 0])},
+    ),
     "class token": (X, 3, "y = Concat<axis=1>(token, x)", {"token": (1, 1, 6)}),
     "a size used as data": (X, 3, "n = Size(x) f = Cast<to=1>(n) y = Div(x, f)", {}),
     "a dynamic size used as data": ("float[1, L] x", 2, "n = Size(x) f = Cast<to=1>(n) y = Div(x, f)", {}),

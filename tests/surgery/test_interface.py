@@ -139,3 +139,29 @@ def test_corpus(corpus, name):
     onnx.checker.check_model(model, full_check=True)
     assert graph.inputs == [value.name for value in original.graph.input]
     np.testing.assert_allclose(run(model, feeds)[0], expected[0], atol=1e-5)
+
+
+def test_a_branch_that_the_shapes_rule_out_goes():
+    text = """(float[N] x) => (float[?] y) <int64 one = {1}, int64[1] front = {0}> {
+        n = Size(x)
+        single = Equal(n, one)
+        y = If(single) <then_branch=a () => (float[?] p) {s = Squeeze(x, front) p = Unsqueeze(s, front)},
+                        else_branch=b () => (float[?] q) {q = Neg(x)}>
+    }"""
+    model = parse(text)
+    oh.set_input_shapes(model, {"x": [2]})
+    assert_same(parse(text), model, [random_feeds(model)])
+
+
+def test_nested_branches_in_the_corpus(corpus):
+    original, feeds = onnx.load(corpus("silero_vad").path), corpus("silero_vad").feeds[0]
+    model = copy(original)
+    shapes = {name: feeds[name].shape for name in ("input", "state")}
+    with pytest.raises(oh.UnsupportedError, match="input_to_const"):  # the branch for the other sample rate
+        oh.set_input_shapes(model, shapes)
+    oh.input_to_const(model, {"sr": feeds["sr"]})
+    oh.set_input_shapes(model, shapes)
+    oh.annotate_shapes(model)
+    onnx.checker.check_model(model, full_check=True)
+    results = run(model, {name: array for name, array in feeds.items() if name != "sr"})
+    np.testing.assert_allclose(results[0], run(original, feeds)[0], atol=1e-6)
