@@ -84,7 +84,7 @@ def redeclare(scope: Scope, declared: ValueInfoProto) -> None:
     for field in (scope.proto.input, scope.proto.output):
         for listed in field:
             if listed.name == declared.name:
-                scope.editor.journal(listed.type.ParseFromString, listed.type.SerializeToString())
+                scope.editor.remember(field)
                 listed.type.CopyFrom(declared.type)
     if (value := scope[declared.name]).is_input:
         scope.editor.inference.forget([value])

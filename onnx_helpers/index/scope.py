@@ -302,7 +302,7 @@ class Scope:
         """Rename a tensor wherever it appears, in the interface too."""
         if name == value.name:
             return
-        scope, old, journaled = value.scope, value.name, self.editor.set_field
+        scope, old = value.scope, value.name
         scope.check_free(name)
         for inner in list(scope.walk())[1:]:
             if (clash := inner.values.get(name)) and clash.is_defined:
@@ -313,17 +313,7 @@ class Scope:
         value.name = name
         scope.values[name] = value
         self.editor.names.reserve(name)
-        for message in scope._declarations(value, old):
-            journaled(message, "name", name)
-        for annotation in scope.proto.quantization_annotation:
-            if annotation.tensor_name == old:
-                journaled(annotation, "tensor_name", name)
-            for entry in annotation.quant_parameter_tensor_names:
-                if entry.value == old:
-                    journaled(entry, "value", name)
-        if old in scope.sparse:
-            self.editor.journal(setattr, scope, "sparse", scope.sparse)
-            scope.sparse = scope.sparse - {old} | {name}
+        scope._rename_declarations(value, old)
         if node := value.producer:
             scope.set_output(node, node.outputs.index(value), value)
         self.redirect(value, value)
@@ -333,12 +323,27 @@ class Scope:
                 graph.outputs = [value if output is awaited else output for output in graph.outputs]
             value.exits += awaited.exits
 
-    def _declarations(self, value: Value, name: str) -> list[Any]:
-        messages = [declared for graph in value.exits for declared in graph.proto.output]
-        if not value.producer:
-            messages += [*self.proto.input, *(tensor.values for tensor in self.proto.sparse_initializer)]  # type: ignore[list-item]
-        found: list[Any] = [message for message in messages if message.name == name]
-        return found if value.initializer is None else [*found, value.initializer]
+    def _rename_declarations(self, value: Value, old: str) -> None:
+        editor, name = self.editor, value.name
+        for field in (*(graph.proto.output for graph in value.exits), *(() if value.producer else [self.proto.input])):
+            editor.remember(field)  # an entry may be deleted later, and then comes back as another object
+            for declared in field:
+                if declared.name == old:
+                    declared.name = name
+        if value.initializer is not None:
+            editor.set_field(value.initializer, "name", name)
+        if old in self.sparse:
+            editor.journal(setattr, self, "sparse", self.sparse)
+            self.sparse = self.sparse - {old} | {name}
+            editor.set_field(
+                next(t.values for t in self.proto.sparse_initializer if t.values.name == old), "name", name
+            )
+        for annotation in self.proto.quantization_annotation:
+            if annotation.tensor_name == old:
+                editor.set_field(annotation, "tensor_name", name)
+            for entry in annotation.quant_parameter_tensor_names:
+                if entry.value == old:
+                    editor.set_field(entry, "value", name)
 
     def unshadow(self, outer: Value) -> None:
         """Rename whatever hides an outer tensor from this scope."""

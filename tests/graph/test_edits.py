@@ -195,7 +195,8 @@ def messy_edits(g):
     g.set_attrs("z", alpha=3)
     g.set_const("w", [7, 7])
     g.add_output("a")
-    g.remove_output("y")
+    g.rename("y", "sum")
+    g.remove_output("sum")
     g.cleanup()
 
 
