@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from ...graph.access import editing, indexed
 from ...graph.graph import Graph
-from ...index.interface import remove_input, reorder
+from ...index.interface import remove_input, remove_output, reorder
 from ...index.node import Node
 from ...index.scope import Scope
+from ...surgery.extract import assemble
 from ...surgery.split import partition
 from ..audit import Audit, audit_scope
 from ..faults import judged
@@ -45,11 +46,19 @@ def concluded(attempt: Attempt, before: Audit, operators: Counter[str], target: 
 
 
 def _stages(attempt: Attempt) -> Stages:
-    pre, model, post = partition(attempt.scope, [attempt.host.pre, attempt.device, attempt.host.post])
+    whole = attempt.scope
+    pre, model, post = partition(whole, [attempt.host.pre, attempt.device, attempt.host.post])
+    idle = [value for value in whole.outputs if not value.producer and attempt.device and not post.outputs]
+    if idle:  # inputs and constants that are handed straight back
+        post = assemble(whole, [], [value for value in idle if value.is_input], idle)
     with editing(model) as scope:
-        reorder(scope, outputs=[value for head in attempt.heads if (value := scope.get(head.name))])
+        for value in idle:
+            if (own := scope.get(value.name)) and own.exits:
+                remove_output(scope, own)
+                scope.prune([own])
         for value in [value for value in scope.inputs if not value.is_used]:
             remove_input(scope, value)
+        reorder(scope, outputs=[value for head in attempt.heads if (value := scope.get(head.name))])
     return Stages(_if_any(pre), model, _if_any(post))
 
 

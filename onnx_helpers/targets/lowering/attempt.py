@@ -14,13 +14,15 @@ from ...index.replace import replace
 from ...index.scope import Scope
 from ...passes.fold import Folder
 from ...passes.rules.linear import fold_output_shift
+from ...passes.rules.reshapes import merge_reshapes
 from ...patterns.driver import apply_rules
 from ...patterns.rule import Rule
 from ...surgery.split import working_nodes
 from ..faults import Fault, judged
-from ..profile import Target
+from ..profile import Target, layout
 from ..segments import pieces
 from .heads.cut import cut_heads
+from .layout import W
 from .placement import Host, place
 from .propagate import propagate
 from .replacements.apply import LAYOUT_FAULTS, replace_refused
@@ -61,7 +63,7 @@ class Attempt:
             self._propagate(batch)
             if self._replace(rules, before_layouts=True):  # some apply only in 4-D, and may leave it again
                 self._propagate(batch)
-            apply_rules(self.scope, [fold_output_shift], self._is_for_device)
+            apply_rules(self.scope, [fold_output_shift, merge_reshapes], self._is_for_device)
         self._replace(rules)
         refused = [node for node in self._for_device() if judged(node, self._job.target)]
         self.host = place(working_nodes(self.scope), set(refused), self.host)
@@ -74,7 +76,9 @@ class Attempt:
 
     def _replace(self, rules: Sequence[Rule], *, before_layouts: bool = False) -> bool:
         def is_excused(node: Node, fault: Fault) -> bool:
-            return not self._is_for_device(node) or (before_layouts and LAYOUT_FAULTS(node, fault))
+            # In ONNX a LayerNormalization takes in all the later axes, so it can stay whole only along the width.
+            can_stay = node.op != "LayerNormalization" or layout(self._job.target).layer_norm_axis == W
+            return not self._is_for_device(node) or (before_layouts and can_stay and LAYOUT_FAULTS(node, fault))
 
         fired = replace_refused(self.scope, self._job.target, rules, is_excused)
         self.fired += fired

@@ -1,17 +1,19 @@
 """Operators that treat each element alone. They follow the layout that their operands are nearest to."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 from ...index.expression import Operand
 from ...index.node import Node, Value
 from ...patterns.rule import need
 from .layout import C, Digit, H, Layout, N, Shape, W, extent
-from .views import TRANSPOSE_COST, Handler, Held, Site, ranked, static_shape
+from .moves import REFUSED, TRANSPOSE_COST
+from .views import Handler, Held, Site, ranked, static_shape
 
 _OPERATORS = """
     Abs Acos Acosh Add And Asin Asinh Atan Atanh Cast Ceil Celu Cos Cosh Div Elu Equal Erf Exp Floor Gelu Greater
     GreaterOrEqual HardSigmoid HardSwish IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Mean Min Mish Mod Mul Neg Not Or
-    Pow PRelu Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh
+    Pow Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh
     ThresholdedRelu Where Xor
 """
 _WITH_SCALARS = ("Clip", "QuantizeLinear", "DequantizeLinear")
@@ -25,9 +27,11 @@ def combined(site: Site, write: Callable[..., Operand], operands: Sequence[Held]
 
     def forms(layout: Layout) -> Iterator[tuple[Operand, Layout]]:
         yield write(*(_real(operand, _shrunk(layout, operand)) for operand in operands)), layout
-        if any(operand.is_const for operand in operands):  # for a target that broadcasts in few ways
-            spread = (layout if each.is_const else _shrunk(layout, each) for each in operands)
-            yield write(*map(_real, operands, spread)), layout
+        # For a target that broadcasts in few ways.
+        spread = [
+            layout if each.cost(layout) < REFUSED * math.prod(shape) else _shrunk(layout, each) for each in operands
+        ]
+        yield write(*map(_real, operands, spread)), layout
 
     if len(operands) == 1 and (views := operands[0].views):
         return site.hold(write(views[0].real), views[0].layout, shape)
@@ -100,7 +104,17 @@ def _with_scalars(node: Node, site: Site) -> Held:
     return combined(site, lambda real: node.rebuilt(real, *scalars), [site[x]], static_shape(node.output))
 
 
+def _prelu(node: Node, site: Site) -> Held:
+    def write(x: Value, slope: Value) -> Operand:
+        """A slope for each channel is [C, 1, 1], as exporters have it."""
+        array = slope.const
+        return node.rebuilt(x, array[0] if array is not None and array.shape[:1] == (1,) else slope)
+
+    return combined(site, write, [site[value] for value in node.inputs], static_shape(node.output))
+
+
 ELEMENTWISE: dict[str, Handler] = {
     **dict.fromkeys(_OPERATORS.split(), _elementwise),
     **dict.fromkeys(_WITH_SCALARS, _with_scalars),
+    "PRelu": _prelu,
 }

@@ -16,6 +16,7 @@ from ..audit import audit_scope
 from ..profile import Target, layout
 from .account import concluded, count_operators
 from .attempt import Attempt, Job
+from .floats import widen_halves
 from .prepare import InputShapes, fix_inputs, prepare
 from .replacements.catalog import APPROXIMATIONS
 from .result import Lowered
@@ -50,7 +51,8 @@ def lower(
     with collector_paused():
         result = _lowered(model, job, input_shapes)
     if check:
-        _check(model, result, is_exact=not any(rule.name in result.fired for rule in job.approximations))
+        inexact = {widen_halves.__name__, *(rule.name for rule in job.approximations)}
+        _check(model, result, is_exact=inexact.isdisjoint(result.fired))
     return result
 
 
@@ -60,7 +62,7 @@ def _lowered(model: Source, job: Job, input_shapes: InputShapes | None) -> Lower
         frozen = fix_inputs(scope, input_shapes)
         before = audit_scope(scope, job.target)
         operators = count_operators(scope)
-        fired = prepare(scope, job.target)
+        fired = prepare(scope, job.target, approximate=bool(job.approximations))
         batches = _batches(scope, job.target)
     notes = [f"These inputs had defaults, and are constants now: {shorten(', '.join(frozen), 100)}"] if frozen else []
     attempts = _attempts(prepared, job, batches)

@@ -14,12 +14,11 @@ from ...index.node import Node, Value
 from ...index.replace import replace
 from ...index.scope import Scope
 
-_MOVES = RESHAPES | {"Transpose", "Identity", "Slice", "Split", "Gather", "Concat", "Expand", "Tile", "Pad", "Trilu"}
+MOVES = RESHAPES | {"Transpose", "Identity", "Slice", "Split", "Gather", "Concat", "Expand", "Tile", "Pad", "Trilu"}
 _UNBOUNDED = frozenset({"Acos", "Acosh", "Asin", "Atanh", "Exp", "Log", "LogSoftmax", "Reciprocal", "Sqrt"})
-_BFLOAT16_MAX = float.fromhex("0x1.fep127")
 
 
-class _Range(IntEnum):
+class Range(IntEnum):
     """What a tensor may hold."""
 
     FINITE = 0
@@ -27,7 +26,7 @@ class _Range(IntEnum):
     ANYTHING = 2
 
 
-class _Survey:
+class Survey:
     """Which tensors come after a product, so that the host cannot know them, and which may be other than finite.
 
     What a product or a norm gives is taken to be finite. An input may be a mask.
@@ -35,33 +34,35 @@ class _Survey:
 
     def __init__(self, scope: Scope) -> None:
         self.late: set[Value | None] = set()
-        self._ranges: dict[Value | None, _Range] = dict.fromkeys(scope.inputs, _Range.MASKED)
+        self._ranges: dict[Value | None, Range] = dict.fromkeys(scope.inputs, Range.MASKED)
         self.extend(scope.nodes)
 
     def extend(self, nodes: Iterable[Node]) -> None:
+        """Take in new nodes, in order."""
         for node in nodes:
             is_product = multiply_accumulates(node) > 0
             if is_product or not self.late.isdisjoint(node.reads):
                 self.late.update(filter(None, node.outputs))
             is_finite = is_product or node.op.endswith("Normalization")
-            self._ranges.update(dict.fromkeys(node.outputs, _Range.FINITE if is_finite else self._after(node)))
+            self._ranges.update(dict.fromkeys(node.outputs, Range.FINITE if is_finite else self._after(node)))
 
-    def range(self, value: Value) -> _Range:
+    def range(self, value: Value) -> Range:
+        """What a tensor may hold."""
         if value.dtype is not None and value.dtype.kind in "iub":
-            return _Range.FINITE
+            return Range.FINITE
         if (array := value.const) is None or array.dtype.kind != "f":
-            return self._ranges.get(value, _Range.ANYTHING)
+            return self._ranges.get(value, Range.ANYTHING)
         if np.isfinite(array).all():
-            return _Range.FINITE
-        return _Range.MASKED if (array < np.inf).all() else _Range.ANYTHING
+            return Range.FINITE
+        return Range.MASKED if (array < np.inf).all() else Range.ANYTHING
 
-    def _after(self, node: Node) -> _Range:
+    def _after(self, node: Node) -> Range:
         if node.bodies or "." in node.op or not _is_bounded(node):
-            return _Range.ANYTHING
-        worst = max((self.range(value) for value in node.inputs if value), default=_Range.ANYTHING)
+            return Range.ANYTHING
+        worst = max((self.range(value) for value in node.inputs if value), default=Range.ANYTHING)
         is_scaled = node.op in ("Mul", "Div") and any(map(_is_positive, node.inputs))
-        is_passed_on = node.op in _MOVES or node.op in ("Add", "Where", "Cast") or is_scaled
-        return worst if is_passed_on or worst == _Range.FINITE else _Range.ANYTHING
+        is_passed_on = node.op in MOVES or node.op in ("Add", "Where", "Cast") or is_scaled
+        return worst if is_passed_on or worst == Range.FINITE else Range.ANYTHING
 
 
 def _is_positive(value: Value | None) -> bool:
@@ -83,7 +84,7 @@ def masks_to_arithmetic(scope: Scope) -> Counter[str]:
     """Rewrite each Where that stands amid the device's work and whose condition the host can know."""
     fired: Counter[str] = Counter()
     wheres = [node for node in scope.nodes if node.op == "Where"]
-    survey = _Survey(scope) if wheres else None
+    survey = Survey(scope) if wheres else None
     for node in wheres:
         for rewrite in (_softmax_without_guard, _where_as_arithmetic):
             is_due = survey and node.alive and node.output in survey.late
@@ -99,7 +100,7 @@ def _is_all(value: Value, number: float) -> bool:
     return value.is_const and bool(np.all(value.const == number))
 
 
-def _where_as_arithmetic(node: Node, survey: _Survey) -> Any:
+def _where_as_arithmetic(node: Node, survey: Survey) -> Any:
     condition, *branches = filter(None, node.inputs)
     dtype = node.output.dtype
     if condition in survey.late or dtype is None or dtype.kind != "f":
@@ -111,14 +112,14 @@ def _where_as_arithmetic(node: Node, survey: _Survey) -> Any:
         if branch not in survey.late:
             is_needless = _is_all(branch, 0) and branch.rank == 0
             terms += [] if is_needless else [op.Where(condition, *(branch, zero)[::turn])]
-        elif survey.range(branch) > (_Range.MASKED if is_drowned else _Range.FINITE):
+        elif survey.range(branch) > (Range.MASKED if is_drowned else Range.FINITE):
             return None  # 0 times infinity is not 0
         else:
             terms.append(branch if is_drowned else branch * op.Where(condition, *(one, zero)[::turn]))
     return sum(terms[1:], terms[0])
 
 
-def _softmax_without_guard(node: Node, survey: _Survey) -> Any:
+def _softmax_without_guard(node: Node, survey: Survey) -> Any:
     """A row that is masked all along gives NaN, which attention then zeroes. The host can unmask such rows instead."""
     condition, zero, p = filter(None, node.inputs)
     softmax, test = p.producer, condition.producer
@@ -127,42 +128,14 @@ def _softmax_without_guard(node: Node, survey: _Survey) -> Any:
     (scores,) = softmax.reads
     axis = softmax.param("axis") % p.rank - p.rank
     asks_for_nan = test is not None and (test.op, test.inputs) == ("IsNaN", [p])
-    if survey.range(scores) == _Range.FINITE:
+    if survey.range(scores) == Range.FINITE:
         return p if asks_for_nan else None
     is_by_row = condition not in survey.late and condition.shape is not None and condition.shape[axis:][:1] == (1,)
     terms = scores.producer.reads if scores.producer and scores.producer.op == "Add" else []
     for logits, mask in (terms, terms[::-1]) if terms and (asks_for_nan or is_by_row) else ():
-        is_known = mask not in survey.late and survey.range(mask) <= _Range.MASKED and -axis <= (mask.rank or 0)
-        if is_known and survey.range(logits) == _Range.FINITE:
+        is_known = mask not in survey.late and survey.range(mask) <= Range.MASKED and -axis <= (mask.rank or 0)
+        if is_known and survey.range(logits) == Range.FINITE:
             nought, one, lowest = (np.array(number, p.dtype) for number in (0, 1, -np.inf))
             is_shut = op.Equal(op.ReduceMax(mask, axes=[axis], keepdims=1), lowest) if asks_for_nan else condition
             return softmax.rebuilt(logits + op.Where(is_shut, nought, mask)) * op.Where(is_shut, nought, one)
     return None
-
-
-def clamp_masks(scope: Scope) -> int:
-    """float32's lowest value rounds to minus infinity in bfloat16. To a Softmax the next one up is just the same."""
-    absorbed: set[Node] = set()
-    clamped: dict[Value, Value | None] = {}
-    for node in reversed(scope.nodes):
-        passes_on = node.op in _MOVES or node.op in ("Add", "Sub", "Mul", "Where", "Cast", "Max", "Min", "Clip")
-        is_hidden = all(not each.is_kept and absorbed.issuperset(each.readers) for each in node.outputs if each)
-        if node.op == "Softmax" or (passes_on and is_hidden):
-            absorbed.add(node)
-        for position, value in enumerate(node.inputs if node in absorbed or node.op == "Clip" else ()):
-            if value and value.is_const and value.dtype == np.float32:
-                if value not in clamped:
-                    clamped[value] = _clamped(value)
-                if clamped[value]:
-                    scope.set_input(node, position, clamped[value])
-    scope.prune(clamped)
-    return sum(map(bool, clamped.values()))
-
-
-def _clamped(value: Value) -> Value | None:
-    array = np.asarray(value.const)
-    overflows = np.isfinite(array) & (np.abs(array) > _BFLOAT16_MAX)
-    if not overflows.any():
-        return None
-    within = np.where(overflows, np.copysign(_BFLOAT16_MAX, array), array)
-    return value.scope.add_const(within.astype(np.float32), f"{value.name}_bfloat16")

@@ -10,8 +10,11 @@ from ...index.expression import Operand, op
 from .layout import C, Digits, H, Layout, Shape, W, extent, in_order, refined
 
 _MAX_PIECES = 1024
-_COSTS = {"Reshape": 1.0, "Expand": 1.0, "DepthToSpace": 1.5, "SpaceToDepth": 1.5, "Transpose": 3.0}
-_REFUSED = 1000.0
+TRANSPOSE_COST = 3.0
+"""For each element, beside 1 for a Reshape."""
+_COSTS = {"Reshape": 1.0, "Expand": 1.0, "DepthToSpace": 1.5, "SpaceToDepth": 1.5, "Transpose": TRANSPOSE_COST}
+REFUSED = 1000.0
+"""The cost of a step that the target will not run."""
 
 
 class Means(NamedTuple):
@@ -31,7 +34,7 @@ class Call(NamedTuple):
         return getattr(op, self.op)(x, **dict(self.settings))  # type: ignore[no-any-return]
 
     def cost(self, means: Means) -> float:
-        return _COSTS[self.op] if self.op in means.operators else _REFUSED
+        return _COSTS[self.op] if self.op in means.operators else REFUSED
 
 
 class Regroup(NamedTuple):
@@ -54,7 +57,7 @@ class Regroup(NamedTuple):
         stages = [[count for _, count in stage] for stage in (self.cuts, self.joins)]
         nodes = sum(math.prod(counts[:depth]) for counts in stages for depth in range(len(counts)))
         is_allowed = "Split" in means.operators and all(axis in means.join_axes for axis, _ in self.joins)
-        return nodes + len(self.order) / 64 if is_allowed else _REFUSED * nodes
+        return nodes + len(self.order) / 64 if is_allowed else REFUSED * nodes
 
 
 Step: TypeAlias = Call | Regroup

@@ -18,7 +18,8 @@ from ...patterns.driver import apply_rules
 from ...patterns.rule import Rule
 from ..faults import judged
 from ..profile import Target, conditions, layout
-from .masks import clamp_masks, masks_to_arithmetic
+from .floats import clamp_masks, widen_halves
+from .masks import masks_to_arithmetic
 from .spelling import SPELLINGS
 
 InputShapes = Mapping[str, Sequence[int]]
@@ -54,14 +55,16 @@ def _template(value: Value) -> Sequence[object]:
     return ["..."] if shape is None else ["?" if dim is None else dim for dim in shape]
 
 
-def prepare(scope: Scope, target: Target) -> Counter[str]:
+def prepare(scope: Scope, target: Target, *, approximate: bool) -> Counter[str]:
     """Fold and tidy, and spell out what hides work from the host or from layouts. Counts the rules used."""
     _tidy(scope)
     if scope.editor.opset < _OLDEST_OPSET:
         convert_opset(scope, _OLDEST_OPSET)
         _tidy(scope)
     fired = apply_rules(scope, SPELLINGS, lambda node: node.scope is scope and bool(judged(node, target))).fired
-    if fired:
+    if approximate and conditions(target, "Cast") is None:
+        fired[widen_halves.__name__] = widen_halves(scope)
+    if fired.total():
         _tidy(scope)
     if conditions(target, "Where") is None and (masks := masks_to_arithmetic(scope)):
         fired += masks

@@ -12,7 +12,8 @@ from ...index.node import Node
 from ...patterns.rule import need
 from .elementwise import combined
 from .layout import C, Digits, Layout, Shape, axes_of, extent, merged, whole
-from .views import BATCH_IN_THE_WAY, TRANSPOSE_COST, Handler, Held, Site, clear_of_batch, ranked, static_shape
+from .moves import TRANSPOSE_COST
+from .views import BATCH_IN_THE_WAY, Handler, Held, Site, clear_of_batch, ranked, static_shape
 
 Term = Sequence[object]
 """A label for each axis, as in an Einsum."""
@@ -99,7 +100,8 @@ def _convolutions(site: Site, x: _Factor, weights: _Factor, shape: Shape) -> Ite
         return conv, Layout.of([layout.n, groups + features, rows, columns])
 
     pointwise = [layout.isolating(merged(layout.along(shared) + layout.along(summed)), C) for layout in x.layouts]
-    return map(form, ranked([*filter(fits, x.layouts), *pointwise], x.cost))
+    upright = [Layout.of([n, c, h + w, ()]) for n, c, h, w in pointwise]  # for a target that limits the width
+    return map(form, [*ranked([*filter(fits, x.layouts), *pointwise], x.cost), *upright])
 
 
 class _Product(NamedTuple):

@@ -24,7 +24,8 @@ from .reductions import REDUCTIONS
 from .reshaping import RESHAPING
 from .slicing import SLICING
 from .spatial import SPATIAL
-from .views import TRANSPOSE_COST, Handler, Held, Site, static_shape
+from .moves import TRANSPOSE_COST
+from .views import Handler, Held, Site, static_shape
 
 HANDLERS: dict[str, Handler] = {**RESHAPING, **ELEMENTWISE, **PRODUCTS, **REDUCTIONS, **SLICING, **INDEXING, **SPATIAL}
 

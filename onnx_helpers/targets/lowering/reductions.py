@@ -7,7 +7,7 @@ import numpy as np
 from ...index.expression import Operand, op
 from ...index.node import Node, Value
 from ...patterns.rule import need
-from .layout import C, Digits, H, Layout, W, axes_of, extent, merged, whole
+from .layout import C, H, Layout, W, axes_of, extent, merged, whole
 from .views import Handler, Held, Site, axis_of, clear_of_batch, ranked, setting, static_shape
 
 _LINEAR = ("ReduceMean", "ReduceSum")
@@ -20,35 +20,28 @@ def reduced_axes(node: Node) -> list[int]:
 
 
 def _reduce(node: Node, site: Site) -> Held:
-    """First over space and then over channels, which is the same for all the operators that come here."""
     x, axes = site[node.input(0)], reduced_axes(node)
     shape = tuple(1 if axis in axes else x.shape[axis] for axis in axes_of(x.shape))
 
-    def reduced(group: Digits) -> Digits:
-        return tuple(digit for digit in group if digit.axis in axes)
-
     def fits(layout: Layout) -> bool:
-        grouped = [layout.c[len(layout.c) - len(reduced(layout.c)) :]] if node.op in _LINEAR else [layout.c]
-        return all(reduced(group) == group for group in (*grouped, layout.h, layout.w) if reduced(group))
-
-    def forms(layout: Layout) -> Iterator[tuple[Operand, Layout]]:
-        real, flat = x.real(layout), layout.without(axes).put(C, layout.c)
-        if space := [axis for axis in (H, W) if reduced(layout[axis])]:
-            if not reduced(layout.c):
-                yield from ((form, flat) for form in _over_space(node, real, layout, space))
-                return
-            real = (
-                site.first_accepted(((form, flat) for form in _over_space(node, real, layout, space)), ()).views[0].real
-            )
-        yield from (
-            (form, layout.without(axes)) for form in _over_channels(node, real, flat, extent(reduced(layout.c)))
-        )
+        """Each real axis is reduced whole or not at all; but a grouped Conv can sum the inner part of the channels."""
+        marks = [[digit.axis in axes for digit in group] for group in layout[C:]]
+        is_grouped = node.op in _LINEAR and marks[0] == sorted(marks[0])
+        return all(len(set(each)) < 2 for each in marks[is_grouped:])
 
     given = clear_of_batch(x, axes)
     gathered = [layout.isolating(merged(layout.along(axes)), real) for layout in given for real in (C, W, H)]
     layouts = ranked([*filter(fits, given), *gathered], x.bother)
-    result = site.first_accepted((form for layout in layouts for form in forms(layout)), shape)
-    return result.reshaped(static_shape(node.output))
+    forms = ((form, each.without(axes)) for each in layouts for form in _reductions(node, x, each, each.without(axes)))
+    return site.first_accepted(forms, shape).reshaped(static_shape(node.output))
+
+
+def _reductions(node: Node, x: Held, before: Layout, after: Layout) -> Iterator[Operand]:
+    """First over space and then over channels, which is the same for all the operators that come here."""
+    real, count = x.real(before), extent(before.c) // extent(after.c)
+    space = [axis for axis in (H, W) if before[axis] != after[axis]]
+    for partial in _over_space(node, real, before, space) if space else [real]:
+        yield from _over_channels(node, partial, extent(after.c), count) if count > 1 else [partial]
 
 
 def _over_space(node: Node, real: Value, layout: Layout, axes: list[int]) -> Iterator[Operand]:
@@ -62,14 +55,11 @@ def _over_space(node: Node, real: Value, layout: Layout, axes: list[int]) -> Ite
         yield op.Conv(real, _summing(node, (channels, 1, *sides)), kernel_shape=sides, group=channels)
 
 
-def _over_channels(node: Node, real: Value, layout: Layout, count: int) -> Iterator[Operand]:
-    groups = extent(layout.c) // count
-    if count == 1:
-        yield real
-    if groups == 1 and node.op not in _LINEAR:
-        yield getattr(op, node.op)(real, axes=[C], keepdims=1)
+def _over_channels(node: Node, real: Operand, groups: int, count: int) -> Iterator[Operand]:
     if node.op in _LINEAR:
         yield op.Conv(real, _summing(node, (groups, count, 1, 1)), kernel_shape=[1, 1], group=groups)
+    else:
+        yield getattr(op, node.op)(real, axes=[C], keepdims=1)
 
 
 def _summing(node: Node, shape: tuple[int, ...]) -> Operand:

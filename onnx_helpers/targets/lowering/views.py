@@ -17,10 +17,7 @@ from .. import profile
 from ..faults import judged
 from .edges import arranged, entering
 from .layout import C, Digit, Digits, H, Layout, N, Shape, W, axes_of, extent, in_order
-from .moves import Means, Step, move
-
-TRANSPOSE_COST = 3.0
-"""For each element, what a choice costs if it will have to be undone by a Transpose."""
+from .moves import TRANSPOSE_COST, Means, Step, move
 
 BATCH_IN_THE_WAY = "it works across the batch axis"
 
@@ -184,11 +181,13 @@ class Site:
 
     def first_accepted(self, forms: Iterable[tuple[Operand, Layout]], shape: Shape) -> Held:
         """As `hold`, for the first form in which the target finds no fault; or else for the first of all."""
-        views = []
+        views, refused = [], set[Node]()
         for operand, layout in forms:
             builder = Build(self.scope, self.near)
             views.append(View(builder.value(operand), layout))
-            if not any(judged(node, self.target) for node in builder.nodes):
+            refused.update(node for node in builder.nodes if judged(node, self.target))
+            # A form may be built on a part of an earlier one.
+            if refused.isdisjoint(value.producer for node in builder.nodes for value in (node.output, *node.reads)):
                 return Held(self, shape, views[-1:])
         need(views, BATCH_IN_THE_WAY)
         return Held(self, shape, views[:1])
