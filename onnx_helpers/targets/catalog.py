@@ -61,7 +61,8 @@ def _read(path: Path, amending: tuple[Path, ...]) -> Target:
         data = path.read_bytes()
     except OSError as error:
         raise FileError(f"cannot read the target {str(path)!r}: {error.strerror}") from error
-    lines = [*re.split(r"\r\n?|\n", data.decode(json.detect_encoding(data), "replace")), ""]
+    decoded = data.decode(json.detect_encoding(data), "replace")
+    lines = [*re.split(r"\r\n?|\n", decoded.replace("\N{NO-BREAK SPACE}", " ")), ""]
     text = "\n".join(lines)
     try:
         if path.suffix.lower() == ".json":

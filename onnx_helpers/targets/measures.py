@@ -12,14 +12,15 @@ import numpy as np
 from ..core.schemas import REDUCTIONS
 from ..core.tensors import is_float
 from ..index.node import Node, Value
+from ..patterns.rule import Unmet
 
 _WEIGHTED = ("Conv", "ConvTranspose", "DeformConv")
 _FROM_AXIS_ON = ("LayerNormalization", "RMSNormalization")
 _SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
 
 
-class Unknown(Exception):
-    """A measure needs a shape or a value that is not known before the model runs."""
+class Unknown(Unmet):
+    """A measure needs a shape or a value that is not known before the model runs. A rule then declines."""
 
 
 def setting(node: Node, name: str, default: Any = None) -> Any:
@@ -97,10 +98,11 @@ def kernel(node: Node) -> list[int]:
         return _sizes(shape(node.input(1))[2:])
     if (sides := setting(node, "kernel_shape")) is not None:
         return list(sides)
-    dims = shape(node.input(0))
     if node.op.startswith("Global"):
-        return _sizes(dims[2:])
-    return _sizes([dims[axis] for axis in axes(node)])
+        return _sizes(shape(node.input(0))[2:])
+    if node.op in REDUCTIONS or node.op == "CumSum":
+        return _sizes([shape(node.input(0))[axis] for axis in axes(node)])
+    return []
 
 
 def strides(node: Node) -> list[int]:

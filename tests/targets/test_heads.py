@@ -176,6 +176,33 @@ def test_decoding_uses_only_what_the_target_has():
         assert [fault for node in seen for fault in faults(node, oh.target("mla"))] == []
 
 
+def yolox(detector):
+    branches = zip(*map(detector.maps, ("bbox", "objectness_logit", "class_logit"), (4, 1, 7)), strict=True)
+    levels = [op.Concat(box, op.Sigmoid(found), op.Sigmoid(kind), axis=1) for box, found, kind in branches]
+    return op.Transpose(detector.flat(levels), perm=[0, 2, 1])
+
+
+def with_anchor_boxes(detector):
+    levels = [
+        op.Transpose(op.Reshape(level, [1, 3, 12, 32 // stride, -1]), perm=[0, 1, 3, 4, 2])
+        for level, stride in zip(detector.maps("packed", 36), detector.strides, strict=True)
+    ]
+    return op.Concat(*(op.Reshape(op.Sigmoid(level) * 2, [1, -1, 12]) for level in levels), axis=1)
+
+
+@pytest.mark.parametrize(
+    ("head", "roles"), [(yolox, ["bbox", "objectness_logit", "class_logit"]), (with_anchor_boxes, ["packed"])]
+)
+def test_heads_with_objectness_come_out_raw_and_interleaved(head, roles):
+    model = parse("(float[1,3,32,64] x) => () {}")
+    with editing(model) as scope:
+        interface.add_output(scope, build(scope, head(Detector(strides=(16, 8)))))
+    names = [f"{role}_{level}" for level in range(2) for role in roles]
+    assert list(cut(model, "raw")[1].items()) == [(name, name) for name in names]
+    with pytest.raises(oh.UnsupportedError, match="objectness"):
+        cut(model, "decoded")
+
+
 def test_a_strand_without_a_known_role_is_kept():
     assert list(cut(Detector(extra="unknown").model, "raw")[1])[6:] == ["extra_0", "extra_1", "extra_2"]
 

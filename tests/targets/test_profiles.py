@@ -96,10 +96,11 @@ def test_a_file_amends_its_base_which_may_be_beside_it(read):
         PROFILE.replace("\n", "\r"),
         PROFILE.upper().replace("TRUE", "true").replace("NPU", "npu"),
         PROFILE.lower(),
+        PROFILE.replace(" = ", "\N{NO-BREAK SPACE}= "),
         PROFILE.replace("= 4", '= "4"').replace("= 2", "= 2.0").replace("= 1\n", '= " 1"\n'),
         PROFILE.replace("true", '"Yes"').replace("float16", "FP16").replace("= 4", "= [4]"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_file_reads_the_same_however_it_is_saved_or_typed(read, content):
     assert read(content) == read(PROFILE)

@@ -191,6 +191,7 @@ def test_every_rule_of_ours_has_a_case():
         case("has a reader in between", "mla", "t = Softplus(x) u = Tanh(t) y = Add(t, u)"),
         case("needs Reshape", "mla-level3", "t = Tanh(x) y = Max(x, t)"),
         case("overhangs the map", "dla", "y = MaxPool<kernel_shape=[11,11], strides=[11,11]>(x)"),
+        case("skips pixels", "mla", 'y = AveragePool<kernel_shape=[2,2], strides=[7,7], auto_pad="SAME_UPPER">(x)'),
         case("is dilated", "mla", "y = MaxPool<kernel_shape=[3,3], dilations=[2,2]>(x)"),
         case("pads implicitly", "mla", 'y = ConvTranspose<strides=[3,3], auto_pad="SAME_UPPER">(x, w)', w=(4, 3, 4, 4)),
         case(
@@ -205,6 +206,21 @@ def test_what_would_not_help_leaves_no_trace(rule, target, body, shape, opset, w
     after, fired = replaced(before, target)
     assert not fired
     assert after == before
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = ReduceMin(x, a)",
+        'y = Pad<mode="edge">(x, a)',
+        "y = Resize(x, , , a)",
+        'y = AveragePool<kernel_shape=[2,2], auto_pad="SAME_UPPER">(x)',
+        "t = Reshape(x, a) y = ReduceL2(t)",
+    ],
+)
+def test_what_is_known_only_at_run_time_is_left_alone(body):
+    before = parse(f"(float[1,2,h,4] x, int64[n] a) => (float[?,?,?,?] y) {{ {body} }}", 18)
+    assert replaced(before, "mla") == (before, {})
 
 
 def test_faults_of_layout_can_be_left_for_later():

@@ -2,15 +2,16 @@
 
 from typing import Any
 
-from ....core.errors import UsageError
+from ....core.errors import UnsupportedError, UsageError
 from ....index.build import build
 from ....index.expression import op
 from ....index.node import Value
 from ....index.replace import replace
 from ....index.scope import Scope
 from .decoding import Decoding
+from .objectness import objectness_heads
 from .roles import Head, find_head, is_activated
-from .strands import Strand
+from .strands import Strand, find_strands
 from .tracing import static
 
 _ORDER = ("mask_coeff", "keypoint", "angle")
@@ -24,9 +25,16 @@ def cut_heads(scope: Scope, heads: str) -> dict[str, Value]:
     """
     if heads not in ("raw", "decoded"):
         raise UsageError(f'heads must be "raw" or "decoded", and is {heads!r}')
-    head = find_head(scope)
-    if head is None:
-        return {}
+    strands = find_strands(scope)
+    if head := find_head(scope, strands):
+        return _contract(head, heads)
+    found = objectness_heads(scope, strands)
+    if found and heads == "decoded":
+        raise UnsupportedError('a head with objectness, as in YOLOX or YOLOv5, has no decoded form; use heads="raw"')
+    return found
+
+
+def _contract(head: Head, heads: str) -> dict[str, Value]:
     decoding = Decoding(head) if heads == "decoded" else None
     boxes, scores = _own_maps(head.box), _own_maps(head.scores)
     roles = sorted(head.others, key=lambda role: _ORDER.index(role) if role in _ORDER else len(_ORDER))

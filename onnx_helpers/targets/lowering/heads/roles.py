@@ -4,9 +4,10 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from ....index.node import Node, Value
+from ....index.order import downstream
 from ....index.scope import Scope
 from .distributions import expectation
-from .strands import Strand, find_strands
+from .strands import Strand
 from .tracing import MOVES, static
 
 ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div"})
@@ -23,12 +24,12 @@ class Head(NamedTuple):
     prototypes: Value | None
 
 
-def find_head(scope: Scope) -> Head | None:
+def find_head(scope: Scope, strands: list[Strand]) -> Head | None:
     """The head of a graph that has exactly one."""
     by_grids: dict[object, list[Strand]] = {}
-    for strand in find_strands(scope):
+    for strand in strands:
         by_grids.setdefault(strand.grids, []).append(strand)
-    heads = [head for strands in by_grids.values() if len(strands) > 1 and (head := _head(scope, strands))]
+    heads = [head for group in by_grids.values() if len(group) > 1 and (head := _head(scope, group))]
     return heads[0] if len(heads) == 1 else None
 
 
@@ -37,13 +38,13 @@ def _head(scope: Scope, strands: list[Strand]) -> Head | None:
     scores = [strand for strand in strands if strand not in boxes and _is_scores(strand)]
     if len(boxes) != 1 or len(scores) != 1:
         return None
-    tail = _downstream([*boxes, *scores])
+    tail = downstream([boxes[0].value, scores[0].value])
     if any(node.op == "Conv" and static(node.input(1))[:1] != (1,) for node in tail):
         return None  # a network follows, so this is not its end
     others: dict[str, Strand] = {}
     prototypes = None
     for strand in strands:
-        if strand not in boxes + scores and not tail.isdisjoint(_downstream([strand])):
+        if strand not in boxes + scores and not tail.isdisjoint(downstream([strand.value])):
             role = _role(strand)
             if role == "extra" and prototypes is None and (prototypes := _prototypes(scope, strand, tail)):
                 role = "mask_coeff"
@@ -51,7 +52,7 @@ def _head(scope: Scope, strands: list[Strand]) -> Head | None:
     return Head(boxes[0], scores[0], others, prototypes)
 
 
-def readers_past(value: Value, passing: Collection[str]) -> Iterator[Node]:
+def _readers_past(value: Value, passing: Collection[str]) -> Iterator[Node]:
     """The nodes that read a tensor, or what the `passing` operators make of it; those included."""
     pending, seen = [value], set()
     while pending:
@@ -73,7 +74,7 @@ def _is_box(strand: Strand) -> bool:
         node.op in ("Add", "Sub")
         and len(static(node.output)) == 3
         and any(value and value.is_const and cells in static(value) for value in node.inputs)
-        for node in readers_past(strand.value, {*ARITHMETIC, "Slice", "Split", "Concat", "Transpose"})
+        for node in _readers_past(strand.value, {*ARITHMETIC, "Slice", "Split", "Concat", "Transpose"})
     )
 
 
@@ -86,24 +87,15 @@ def _is_scores(strand: Strand) -> bool:
     """Probabilities on which no arithmetic is done, as it is on an angle."""
     sigmoids = [reader for reader in strand.value.readers if reader.op == "Sigmoid"]
     probabilities = [strand.value] if is_activated(strand) else [node.output for node in sigmoids]
-    readers = [reader for value in probabilities for reader in readers_past(value, _PASSING)]
+    readers = [reader for value in probabilities for reader in _readers_past(value, _PASSING)]
     return bool(probabilities) and not any(reader.op in ARITHMETIC for reader in readers)
 
 
 def _role(strand: Strand) -> str:
-    computed = {node.op for node in readers_past(strand.value, _PASSING | ARITHMETIC | {"Sigmoid"})}
+    computed = {node.op for node in _readers_past(strand.value, _PASSING | ARITHMETIC | {"Sigmoid"})}
     if len(strand.channels) == 1 and computed & {"Sin", "Cos"}:
         return "angle"
     return "keypoint" if computed & ARITHMETIC else "extra"
-
-
-def _downstream(strands: list[Strand]) -> set[Node]:
-    pending, found = [strand.value for strand in strands], set()
-    while pending:
-        fresh = [reader for reader in pending.pop().readers if reader not in found]
-        found.update(fresh)
-        pending += [value for reader in fresh for value in reader.outputs if value]
-    return found
 
 
 def _prototypes(scope: Scope, coefficients: Strand, tail: set[Node]) -> Value | None:

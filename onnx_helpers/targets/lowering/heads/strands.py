@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ....core.schemas import RESHAPES
-from ....core.tensors import is_float
 from ....index.node import Node, Value
 from ....index.scope import Scope
-from .tracing import MOVES, channels_first, moved, numbered, static
+from .tracing import channels_first, numbered, source_of, static
 
 
 class Strand(NamedTuple):
@@ -52,19 +51,11 @@ def _alone(reshape: Node) -> Strand | None:
 
 def _map_behind(flat: Value, cell_axis: int) -> Value | None:
     """The NCHW map of which `flat` is the flattening."""
-    source, steps = flat, []
-    while (node := source.producer) and node.op in MOVES and (earlier := node.input(0)) and static(earlier):
-        source = earlier
-        steps.append(node)
-    dims = static(source)
-    if len(dims) != 4 or source.producer is None or source.is_const or not is_float(source.dtype):
+    if (found := source_of(flat)) is None:
         return None
-    if static(flat)[3 - cell_axis] != dims[1]:
-        return None
-    start = places = numbered(source)
-    for node in reversed(steps):
-        places = moved(places, node)
-    return source if np.array_equal(channels_first(places, cell_axis), start.reshape(*dims[:2], -1)) else None
+    source, places = found
+    in_order = numbered(source).reshape(*static(source)[:2], -1)
+    return source if np.array_equal(channels_first(places, cell_axis), in_order) else None
 
 
 def is_flip(node: Node) -> bool:

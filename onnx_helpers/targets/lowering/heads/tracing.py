@@ -1,11 +1,12 @@
 """Proving where elements go, by sending their numbers through the operators that only move them."""
 
+import functools
 import math
 
 import numpy as np
 
 from ....core.schemas import RESHAPES
-from ....core.tensors import Array
+from ....core.tensors import Array, is_float
 from ....index.node import Node, Value
 
 MOVES = RESHAPES | {"Transpose", "Identity"}
@@ -26,6 +27,17 @@ def numbered(value: Value) -> Array:
 def moved(places: Array, node: Node) -> Array:
     """`places` after one of `MOVES` whose result is static."""
     return places.transpose(node.param("perm")) if node.op == "Transpose" else places.reshape(static(node.output))
+
+
+def source_of(value: Value) -> tuple[Value, Array] | None:
+    """The computed 4-D map that `value` only rearranges, and the place in that map of each element."""
+    steps = []
+    while (node := value.producer) and node.op in MOVES and (earlier := node.input(0)) and static(earlier):
+        value = earlier
+        steps.append(node)
+    if len(static(value)) != 4 or value.producer is None or value.is_const or not is_float(value.dtype):
+        return None
+    return value, functools.reduce(moved, reversed(steps), numbered(value))
 
 
 def only_reader(value: Value) -> Node | None:

@@ -9,15 +9,15 @@ from ....core.tensors import Array
 from ....index.expression import op
 from ....index.node import Node, Value
 from ....patterns.rule import Const, need, rule
-from ...measures import dilations, kernel, pads, strides
-from .guards import MAX_WEIGHTS, cropped, sizes, undilated
+from ...measures import dilations, kernel, strides
+from .guards import MAX_WEIGHTS, cropped, sizes, sure_pads, undilated
 
 
 def _unshuffled(node: Node, x: Value, weight: Array, bias: list[Value], block: int) -> Any:
     """A Conv over blocks of `block` × `block` pixels that have been stacked on the channels."""
     undilated(node)
     need(node.param("group") == 1 and block > 1, "it is grouped, or its strides have no common factor")
-    dims, steps, before = np.array(sizes(x, 4)[2:]), np.array(strides(node)), np.array(pads(node)[:2])
+    dims, steps, before = np.array(sizes(x, 4)[2:]), np.array(strides(node)), np.array(sure_pads(node)[:2])
     # Zeros ahead of the kernel bring the padding to whole blocks, and zeros behind it the kernel.
     lead = -before % block
     weight = np.pad(weight, [(0, 0), (0, 0), *zip(lead, -(lead + kernel(node)) % block, strict=True)])
@@ -56,7 +56,7 @@ def conv_with_square_kernel(node: Node, x: Value, weight: Const, bias: list[Valu
     missing = side - np.array(kernel(node))
     need(missing.any(), "the kernel is square and odd")
     frame = np.array([missing // 2, missing - missing // 2])
-    padding = pads(node) + (frame * dilations(node)).ravel()
+    padding = sure_pads(node) + (frame * dilations(node)).ravel()
     framed = np.pad(weight, [(0, 0), (0, 0), *frame.T])
     return node.rebuilt(x, framed, *bias, kernel_shape=None, auto_pad=None, pads=padding.tolist())
 
@@ -74,7 +74,7 @@ def conv_transpose_without_pads(node: Node, x: Value, weight: Value, bias: list[
 def _transposed_pads(node: Node) -> list[int]:
     is_explicit = node.param("auto_pad") in ("NOTSET", "VALID") and not node.param("output_shape")
     need(is_explicit, "opsets disagree on which side implicit padding goes")
-    return pads(node)
+    return sure_pads(node)
 
 
 @rule("node := ConvTranspose(x, weight, *bias)")

@@ -9,6 +9,7 @@ from ....core.tensors import is_float
 from ....index.expression import op
 from ....index.node import Node, Value
 from ....patterns.rule import need
+from ...measures import kernel, pads, strides
 
 MAX_WEIGHTS = 1 << 24
 """The most elements in a constant that a replacement makes up."""
@@ -31,6 +32,13 @@ def sizes(x: Value, rank: int | None = None) -> list[int]:
 def undilated(node: Node) -> None:
     """Decline a window with gaps."""
     need(set(node.param("dilations") or [1]) == {1}, "it is dilated")
+
+
+def sure_pads(node: Node) -> list[int]:
+    """The padding of a window. Declines where `auto_pad` could ask for less than none, on which runtimes disagree."""
+    skips_pixels = any(step > side + 1 for step, side in zip(strides(node), kernel(node), strict=True))
+    need(not (skips_pixels and node.param("auto_pad").startswith("SAME")), "its stride is wider than its window")
+    return pads(node)
 
 
 def cropped(x: Any, dims: Sequence[int], starts: Sequence[int], lengths: Sequence[int]) -> Any:

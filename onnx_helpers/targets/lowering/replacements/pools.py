@@ -9,14 +9,14 @@ import numpy as np
 from ....index.expression import op
 from ....index.node import Node, Value
 from ....patterns.rule import Rule, need, rule
-from ...measures import kernel, pads, strides
-from .guards import sizes, undilated
+from ...measures import kernel, strides
+from .guards import sizes, sure_pads, undilated
 
 
 def _reaching_pads(node: Node, x: Value) -> list[int]:
     """The padding with which the same windows fit without `ceil_mode`."""
     undilated(node)
-    given, before, after = pads(node), sizes(x, 4)[2:], sizes(node.output)[2:]
+    given, before, after = sure_pads(node), sizes(x, 4)[2:], sizes(node.output)[2:]
     need(all(np.add(given[:2], given[2:]) + before >= kernel(node)), "the window is larger than the padded map")
     reach = [(count - 1) * step + side for count, step, side in zip(after, strides(node), kernel(node), strict=True)]
     return given[:2] + [max(given[axis + 2], reach[axis] - before[axis] - given[axis]) for axis in (0, 1)]
@@ -44,8 +44,8 @@ def average_pool_counting_pads(node: Node, x: Value) -> Any:
     need(node.param("ceil_mode") or not node.param("count_include_pad"), "it is in that form")
     need(all(np.less(padding, sides * 2)), "a window lies wholly in the padding")
     pooled = op.AveragePool(x, kernel_shape=sides, strides=steps, pads=padding, count_include_pad=1)
-    if node.param("count_include_pad") and any(pads(node)):
-        need(padding == pads(node), "runtimes disagree on whether the padding that ceil_mode adds is counted")
+    if node.param("count_include_pad") and any(sure_pads(node)):
+        need(padding == sure_pads(node), "runtimes disagree on whether the padding that ceil_mode adds is counted")
         return pooled
     need(not node.param("count_include_pad") or not any(padding), "runtimes disagree on what ceil_mode counts")
     factors = []
@@ -58,7 +58,7 @@ def average_pool_counting_pads(node: Node, x: Value) -> Any:
 
 def _max_pool_in_steps(limit: int, node: Node, x: Value) -> Any:
     need(node.op == "MaxPool" and not node.param("ceil_mode"), "only a plain MaxPool may overlap itself")
-    growth, padding = np.array(kernel(node)) - 1, np.array(pads(node))
+    growth, padding = np.array(kernel(node)) - 1, np.array(sure_pads(node))
     pooled: Any = x
     while growth.any():
         step = np.minimum(growth, limit - 1)
@@ -111,6 +111,6 @@ def average_pool_as_conv(node: Node, x: Value) -> Any:
     """AveragePool is a depthwise Conv with equal weights."""
     undilated(node)
     channels, sides = sizes(x, 4)[1], kernel(node)
-    need(node.param("count_include_pad") or not any(pads(node)), "it leaves the padding out")
+    need(node.param("count_include_pad") or not any(sure_pads(node)), "it leaves the padding out")
     weight = np.full((channels, 1, *sides), 1 / math.prod(sides))
-    return op.Conv(x, weight, group=channels, strides=strides(node), pads=pads(node))
+    return op.Conv(x, weight, group=channels, strides=strides(node), pads=sure_pads(node))
