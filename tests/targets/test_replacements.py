@@ -191,7 +191,7 @@ def test_every_rule_of_ours_has_a_case():
         case("has a reader in between", "mla", "t = Softplus(x) u = Tanh(t) y = Add(t, u)"),
         case("needs Reshape", "mla-level3", "t = Tanh(x) y = Max(x, t)"),
         case("overhangs the map", "dla", "y = MaxPool<kernel_shape=[11,11], strides=[11,11]>(x)"),
-        case("skips pixels", "mla", 'y = AveragePool<kernel_shape=[2,2], strides=[7,7], auto_pad="SAME_UPPER">(x)'),
+        case("skips pixels", "dla", 'y = Conv<strides=[10,10], auto_pad="SAME_UPPER">(x, w)', w=(4, 4, 2, 2)),
         case("is dilated", "mla", "y = MaxPool<kernel_shape=[3,3], dilations=[2,2]>(x)"),
         case("pads implicitly", "mla", 'y = ConvTranspose<strides=[3,3], auto_pad="SAME_UPPER">(x, w)', w=(4, 3, 4, 4)),
         case(
