@@ -10,9 +10,12 @@ from ..index.expression import Expression, Operand
 from ..index.node import Node, Value
 from ..index.replace import is_needless
 from ..runtime.support import has_kernel, type_name
+from ..shapes.dims import Dim, is_opaque, substitute, symbols
 from .matcher import Attempt, Fault
 from .parse import Pattern
 from .rule import Rule, Unmet
+
+_TRIAL_SIZES = ((1, 0), (1, 1), (2, 3), (7, -1), (64, 33), (1009, -97))
 
 
 class Refused(Exception):
@@ -129,11 +132,21 @@ def _check_stands_in(old: Value, new: Any) -> None:
         raise UnsupportedError(f"{old.name!r} must keep its name, so the node has to stay")
     if old.dtype is not None and new.dtype is not None and old.dtype != new.dtype:
         raise UnsupportedError(f"the replacement is {new.dtype}, and {old.name!r} is {old.dtype}")
-    if old.shape == new.shape:
+    was, now = old.shape, new.shape
+    if was is None or now is None or was == now:
         return
-    was = old.fact.declared_shape()
-    now = new.fact.declared_shape() if isinstance(new, Value) else list(new.shape)
-    if was is None or now is None:
-        return
-    if len(was) != len(now) or any(None not in pair and pair[0] != pair[1] for pair in zip(was, now, strict=True)):
-        raise UnsupportedError(f"the replacement has the shape {now}, and {old.name!r} has {was}")
+    if len(was) != len(now) or any(map(_disagree, was, now)):
+        raise UnsupportedError(f"the replacement has the shape {_text(now)}, and {old.name!r} has {_text(was)}")
+
+
+def _disagree(was: Dim, now: Dim) -> bool:
+    """Whether two dimensions are seen to differ. One size can be spelled in two ways, so they are tried at a few."""
+    if was == now or is_opaque(was) or is_opaque(now):
+        return False
+    names = list(dict.fromkeys([*symbols(was), *symbols(now)]))
+    trials = ({name: max(first + step * index, 1) for index, name in enumerate(names)} for first, step in _TRIAL_SIZES)
+    return any(substitute(was, sizes) != substitute(now, sizes) for sizes in trials)
+
+
+def _text(shape: tuple[Dim, ...]) -> str:
+    return f"[{', '.join(map(str, shape))}]"

@@ -144,6 +144,7 @@ MISSES = [
     (dropout, unary("a, m = Dropout(x) y = Where(m, a, x)"), None, "output 1 of 'a' is in use"),
     (oh.rule("Relu(x)")(lambda x: op.Cast(x * 2, to=np.int32)), unary("y = Relu(x)"), None, "the replacement is int32"),
     (oh.rule("Relu(x)")(lambda x: op.Transpose(x)), unary("y = Relu(x)"), None, "has the shape [4, 2]"),
+    (oh.rule("Relu(x)")(lambda x: op.Transpose(x)), unary("y = Relu(x)", shape="[N,M]"), None, "has the shape [M, N]"),
     (oh.rule("Relu(x)")(lambda x: op.Not(x)), unary("y = Relu(x)"), None, "Not does not take float32"),
     (oh.rule("Relu(x)")(lambda x: x + op.Cast(x, to=np.int32)), unary("y = Relu(x)"), None, "both float32 and int32"),
     (
