@@ -36,8 +36,10 @@ def merge_constant_arithmetic(outer: Node, inner: Node) -> Any:
         total = _composed(total, affine(node), dtype.itemsize)
     x, scale, shift = total
     need(shift is None or dtype.kind == "i" or not shows_zero_sign(outer.output), "a division follows")
-    if scale is None or shift is None:
-        return x * narrowed(scale, dtype) if shift is None else x + narrowed(shift, dtype)
+    if shift is None:
+        return x * narrowed(scale, dtype)
+    if scale is None or (scale.ndim == 0 and scale == 1):
+        return x + narrowed(shift, dtype)
     if scale.ndim == 0 and scale == -1:
         return narrowed(shift, dtype) - x
     need(len(chain) > 2, "one scale and one shift are as short as it gets")
@@ -53,7 +55,7 @@ def _is_half_of_gelu(node: Node) -> bool:
 
 
 def _composed(first: Affine, second: Affine, itemsize: int) -> Affine:
-    parts = [part for part in (*first[1:], *second[1:]) if isinstance(part, np.ndarray)]
+    parts = [part for each in (first, second) for part in (each.scale, each.shift) if part is not None]
     size = math.prod(np.broadcast_shapes(*(part.shape for part in parts)))
     need(size <= max(part.size for part in parts), "the constants would broadcast to a larger one")
     scale, shift = first.scale, first.shift

@@ -17,6 +17,7 @@ _MOVES = RESHAPES | {"Transpose", "Slice", "Gather", "Concat", "Split", "Expand"
 _KEEP_ZEROS = (_MOVES | UNARY | {"Mul", "Div", "Min", "Max", "Clip"}) - {"Abs", "Exp", "Sigmoid", "Cos", "Softplus"}
 _KEEP_ROUNDING = _MOVES | {"Add", "Sub", "Mul", "Div", "Neg", "Abs", "Relu", "Clip", "Min", "Max", "Cast"}
 _STEPS = {"Floor", "Ceil", "Round", "Sign", "Mod", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Range"}
+_STEPS |= {"QuantizeLinear", "DynamicQuantizeLinear"}
 
 
 def shape_of(value: Value) -> tuple[Dim, ...]:

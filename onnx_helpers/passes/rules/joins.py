@@ -35,7 +35,7 @@ def runs(parts: Sequence[Value | None], axis: int) -> list[range]:
 @rule("Concat(*parts, axis=axis)")
 def remove_empty_parts(parts: list[Value], axis: int) -> Any:
     """A Concat leaves out the parts that are empty along its axis."""
-    filled = [part for part in parts if not part.shape or part.shape[axis] != 0]
+    filled = [part for part in parts if not part.shape or (part.shape != (0,) and part.shape[axis] != 0)]
     need(0 < len(filled) < len(parts), "no part is empty, or all are")
     return joined(filled, axis)
 

@@ -53,6 +53,8 @@ def _can_turn(node: Node, rank: int) -> bool:
         fits = fits and (node.op != "PRelu" or _operands(node)[0].rank == rank)
     if not fits or not all(node.outputs) or is_quantized(node):
         return False
+    if node.op == "Cast" and any(v.dtype is None or v.dtype.kind not in "fiub" for v in (node.output, *node.reads)):
+        return False  # Cast knew some rare types before Transpose did
     ranks = [value.rank for value in _operands(node)]
     is_spread = all(v.rank == rank or _is_neutral(v) or can_rewrite(v) for v in _operands(node))
     return rank in ranks and is_spread and all(r is not None and r <= rank for r in ranks)
@@ -108,25 +110,33 @@ def _is_transposed(value: Value) -> bool:
 
 
 def _saving(region: Region, perm: list[int]) -> int:
-    """How many fewer Transposes there are once the region is turned."""
+    """How many fewer Transposes there are, at least, once the region is turned."""
+    operands = {value for node in region for value in _operands(node)}
+    entries = (
+        value for value in operands if not (value.producer in region or _is_neutral(value) or can_rewrite(value))
+    )
+    saving = sum(_saving_at_entry(value, region, perm) for value in entries)
+    return saving + sum(_saving_at_exits(node, region, _order_after(node, perm)) for node in region)
+
+
+def _saving_at_entry(value: Value, region: Region, perm: list[int]) -> int:
+    turn = value.producer
+    if not turn or turn.op != "Transpose":
+        return -1
+    goes = not value.is_kept and all(reader in region for reader in value.readers)
+    is_inside = _operands(turn)[0].producer in region  # as in `x + x.T`, which needs a Transpose either way
+    return goes - (is_inside or setting(turn, "perm") != perm)
+
+
+def _saving_at_exits(node: Node, region: Region, order: list[int]) -> int:
     saving = 0
-    for value in {value: None for node in region for value in _operands(node)}:
-        if value.producer in region or _is_neutral(value) or can_rewrite(value):
-            continue
-        if value.producer and _is_transposed(value):
-            saving += not value.is_kept and all(reader in region for reader in value.readers)
-            saving += setting(value.producer, "perm") == perm
-        saving -= 1
-    for node in region:
-        order = _order_after(node, perm)
-        for value in filter(None, node.outputs):
-            if order == sorted(order):
-                continue
-            turns = {reader for reader in value.readers if reader.op == "Transpose" and reader.scope is node.scope}
-            undoing = [turn for turn in turns if setting(turn, "perm") == _inverse(order)]
-            saving += len(undoing) - max(sum(turn.output.is_kept for turn in undoing) - 1, 0)
-            others = (reader for reader in value.readers if reader not in turns)
-            saving -= value.is_kept or any(reader not in region or not _keeps_rank(node) for reader in others)
+    for value in filter(None, node.outputs) if order != sorted(order) else ():
+        turns = {reader for reader in value.readers if reader.op == "Transpose" and reader.scope is node.scope}
+        leaving = (turn for turn in turns if not any(reader in region for reader in turn.output.readers))
+        undoing = [turn for turn in leaving if setting(turn, "perm") == _inverse(order)]
+        saving += len(undoing) - max(sum(turn.output.is_kept for turn in undoing) - 1, 0)
+        others = (reader for reader in value.readers if reader not in turns)
+        saving -= value.is_kept or any(reader not in region or not _keeps_rank(node) for reader in others)
     return saving
 
 

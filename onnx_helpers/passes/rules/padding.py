@@ -67,6 +67,8 @@ def fold_pad_into_pool(pool: Node, pad: Node, x: Value, kernel: list[int]) -> An
 def merge_pads(outer: Node, inner: Node, x: Value) -> Any:
     """Two Pads with the same constant become one."""
     first, second = _filler(inner), _filler(outer)
-    need(first == second and str(first) == str(second), "they pad with different constants")
+    need(
+        first == second and (first != 0 or np.signbit(first) == np.signbit(second)), "they pad with different constants"
+    )
     pads = [one + other for one, other in zip(widths(inner), widths(outer), strict=True)]
     return outer.rebuilt(x, None, outer.input(2), pads=pads) if len(outer.inputs) > 1 else outer.rebuilt(x, pads=pads)

@@ -5,6 +5,8 @@ merge_constant_arithmetic
     float[N,3] x | p = Mul(x, a3); q = Div(p, 3.0); y = Neg(q) | Mul
     float[N,3] x | p = Add(x, a3); q = Sub(2.0, p); y = Add(q, b3) | Sub
     float[N,3] x | p = Mul(x, a3); q = Add(p, b3); r = Mul(q, c3); y = Sub(r, 2.0) | Mul Add
+    float[N] x | p = Sub(1.0, x); y = Sub(3.0, p) | Add
+    float[N] x | p = Div(x, 3.0); y = Div(p, 5.0) | Mul
     int64[N] x | p = Mul(x, 3); y = Mul(p, 5) | Mul
     int64[N] x | p = Div(x, 3); y = Mul(p, 3) | -
     float[N] x | p = Mul(x, 3.0); y = Add(p, 1.0) | -

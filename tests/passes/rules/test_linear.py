@@ -87,6 +87,7 @@ fold_pad_into_pool
     float[N,2,5] x | p = Pad(x, [0,0,1,0,0,1]); y = AveragePool<kernel_shape=[3], pads=[1,1]>(p) | -
 merge_pads
     float[N] x | p = Pad(x, [1,0], 2.0); y = Pad(p, [1,3], 2.0) | Pad
+    float[N] x | p = Pad(x, [1,0], 0.0); y = Pad(p, [1,3]) | Pad
     float[N] x @9 | p = Pad<pads=[1,0]>(x); y = Pad<pads=[1,3]>(p) | Pad
     float[N] x | p = Pad(x, [1,0], 2.0); y = Pad(p, [1,3]) | -
     float[4] x | p = Pad(x, [-1,0]); y = Pad(p, [1,0]) | -

@@ -13,6 +13,8 @@ cancel_transposes
     float[N,3,4] x | p = Transpose(x); y = Relu(p) | -
     float[N,3,4] x @11 | p = Transpose(x); q = Softmax<axis=2>(p); y = Transpose(q) | -
     float[N,3,4] x | p = Transpose(x); q = QuantizeLinear(p, 0.1); r = DequantizeLinear(q, 0.1); y = Transpose(r) | -
+    float[3,3] x | p = Transpose(x); q = Relu(p); r = Transpose(q); y = Sub(q, r) | Relu Transpose Sub
+    float[3,3] x | p = Transpose(x); q = Relu(p); r = Transpose(q); s = Sub(q, r); y = Transpose(s) | Relu Transpose Sub
 slices_to_split
     float[N,5] x | y = Slice(x, [2], [99], [1]); y1 = Gather<axis=-1>(x, [0,1]) | Split
     float[N,5] x @9 | y = Slice<starts=[2], ends=[5], axes=[1]>(x); y1 = Slice<starts=[0], ends=[2], axes=[1]>(x)
