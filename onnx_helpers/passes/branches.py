@@ -22,7 +22,10 @@ def branch(node: Node, condition: object) -> Scope:
 
 
 def only_viable_condition(node: Node) -> bool | None:
-    """What the condition of an If must be, if the other branch gives a rank on which a later node fails."""
+    """What the condition of an If must be, if the other way leads to a rank on which a node fails."""
+    viable = [taken for taken in (True, False) if not any(map(_fails_anyway, branch(node, taken).unsorted_nodes))]
+    if len(viable) == 1:
+        return viable[0]
     ways = {taken: [value.fact for value in branch(node, taken).outputs] for taken in (True, False)}
     ranks = [{_rank(fact) for fact in pair} - {None} for pair in zip(*ways.values(), strict=True)]
     if all(len(each) < 2 for each in ranks):
@@ -65,6 +68,10 @@ def _runs(nodes: Sequence[Node], facts: dict[Value | None, Fact]) -> bool:
             results = infer(node, inputs, node.scope.editor.opsets)
         facts.update(zip(node.outputs, results, strict=False))
     return True
+
+
+def _fails_anyway(node: Node) -> bool:
+    return _fails(node, [value.rank if value else None for value in node.inputs])
 
 
 def _fails(node: Node, ranks: list[int | None]) -> bool:

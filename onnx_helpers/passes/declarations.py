@@ -17,9 +17,14 @@ def remove_stale_value_info(scope: Scope) -> None:
             arrange(field, drop=stale)
 
 
-def declare_constant_outputs(scope: Scope) -> None:
-    """A body need not give the types of its outputs, but for those that are initializers."""
+def mend_bodies(scope: Scope) -> None:
+    """See to what the checker asks of a body once tensors have become initializers, or nodes have moved."""
     for body in list(scope.walk())[1:]:
+        # A node in a body may reuse the name of an outer tensor only while that is defined later.
+        for name, value in list(body.values.items()):
+            if value.producer and body.parent and (outer := body.parent.get(name)) and outer.is_defined:
+                body.rename(value, body.editor.names.fresh(name))
+        # An output needs no declared type unless it is an initializer.
         for listed, value in zip(body.proto.output, body.outputs, strict=True):
             if (tensor := value.initializer) is not None and not listed.type.tensor_type.elem_type:
                 body.editor.journal(listed.ParseFromString, listed.SerializeToString())

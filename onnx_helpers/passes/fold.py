@@ -18,7 +18,7 @@ from ..index.replace import replace
 from ..index.scope import Scope
 from ..runtime.kernels import KERNELS, evaluate
 from .bodies import can_copy
-from .declarations import declare_constant_outputs
+from .declarations import mend_bodies
 from .fold_in_runtime import run_nodes
 from .growth import FREE_BYTES, affordable, default_budget, freed_bytes, groups, stored_bytes
 
@@ -65,7 +65,7 @@ def fold_constants(model: Model) -> FoldReport:
     with editing(model) as scope:
         folder = Folder(scope)
         folded = lift_constants(scope) + folder.run()
-        declare_constant_outputs(scope)
+        mend_bodies(scope)
     return FoldReport(folded, folder.too_large)
 
 

@@ -1,7 +1,8 @@
 """`oh.simplify`: every pass and stock rule, in turn, until none changes anything."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 from ..core.errors import UnsupportedError, not_found
@@ -10,14 +11,13 @@ from ..core.text import counted
 from ..core.walk import label
 from ..graph.access import Model, editing
 from ..index.cleanup import remove_dead
-from ..index.node import Value
 from ..index.scope import Scope
 from ..patterns.driver import Refusal, apply_rules
 from ..patterns.rule import Rule
 from .catalog import rules
 from .control_flow import inline_ifs, inline_loops
 from .dead_code import remove_unused_outputs
-from .declarations import declare_constant_outputs, remove_stale_value_info
+from .declarations import mend_bodies, remove_stale_value_info
 from .duplicates import Merger
 from .fold import Folder, lift_constants
 from .fusions.stock import FUSIONS
@@ -52,18 +52,17 @@ def simplify(
     >>> report.nodes_after < report.nodes_before, bool(oh.compare(oh.sample_model(), model))
     (True, True)
     """
-    with editing(model) as scope:
+    with editing(model) as scope, _pinned(scope, _listed(keep)):
         simplifier = _Simplifier(scope, _listed(skip), None)
-        pinned = _pin(scope, _listed(keep))
         if input_shapes:
-            from ..graph.shapes import fix_input_shapes
+            from ..graph.shapes import check_sizes, fix_input_shapes
 
             fix_input_shapes(scope, input_shapes)
         if opset is not None:
             simplifier.set_opset(opset)
         report = simplifier.run()
-        for value in pinned:
-            value.pinned = False
+        for body in list(scope.walk())[1:] if input_shapes else ():  # only those that remain have to fit
+            check_sizes(body, set())
     return report
 
 
@@ -76,8 +75,9 @@ def _listed(names: Iterable[str | Rule]) -> list[str]:
     return [names] if isinstance(names, str) else [each.name if isinstance(each, Rule) else each for each in names]
 
 
-def _pin(scope: Scope, names: list[str]) -> list[Value]:
-    """Returns what was not pinned before. A tensor in a body survives only if the body does."""
+@contextmanager
+def _pinned(scope: Scope, names: list[str]) -> Iterator[None]:
+    """A tensor in a body survives only if the body does."""
     values = []
     for name in names:
         found = [value for each in scope.walk() if (value := each.values.get(name)) and value.is_defined]
@@ -89,7 +89,11 @@ def _pin(scope: Scope, names: list[str]) -> list[Value]:
     fresh = [value for value in values if not value.pinned]
     for value in fresh:
         value.pinned = True
-    return fresh
+    try:
+        yield
+    finally:
+        for value in fresh:
+            value.pinned = False
 
 
 def _count(scope: Scope) -> int:
@@ -147,7 +151,7 @@ class _Simplifier:
         self._do(("remove_dead", partial(remove_dead, self._scope)))
         if "fold_constants" not in self._skip:
             lift_constants(self._scope)
-        declare_constant_outputs(self._scope)
+        mend_bodies(self._scope)
         remove_stale_value_info(self._scope)
         misses = self._misses + near_misses(self._refused, set(FUSIONS))
         if too_large := self._folder.too_large:

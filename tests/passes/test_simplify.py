@@ -182,6 +182,14 @@ def test_the_node_tests_of_onnx_keep_their_outputs(cases, constant):
     assert checked > 500 and not wrong, "\n".join(wrong)
 
 
+def test_fixed_shapes_decide_between_the_branches_of_a_real_model(corpus):
+    path = corpus("silero_vad").path
+    graph = oh.load(path)
+    oh.simplify(graph, input_shapes={"input": [1, 576], "state": [2, 1, 128]})
+    feeds = {"input": np.ones((1, 576), "f"), "state": np.ones((2, 1, 128), "f"), "sr": np.array(16000)}
+    assert_same(onnx.load(path), graph.model, [feeds])
+
+
 # The fewest nodes that onnxsim, OnnxSlim or onnxscript leave.
 PEERS = {
     "minilm": 454,

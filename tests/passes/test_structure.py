@@ -168,3 +168,17 @@ def test_a_branch_whose_rank_nothing_accepts_is_never_taken(reader, has_if):
     oh.simplify(result)
     assert ("If" in ops(result)) == has_if
     assert_same(model, result, [{"x": np.ones((2, 3, 1), "f")}])
+
+
+@pytest.mark.parametrize("rewrite", [oh.fold_constants, oh.simplify])
+def test_a_name_in_a_branch_may_be_that_of_a_later_constant(rewrite):
+    model = parse(f"""(float[N,3] x, bool flag) => (float[N,3] y) {{
+        u = If(flag) {branches("t = Sin(x) r = Exp(t)", "r = Cos(x)")}
+        size = Shape<start=1>(u)
+        t = Cast<to=1>(size)
+        y = Pow(t, u)
+    }}""")
+    result = copy(model)
+    rewrite(result)
+    assert [tensor.name for tensor in result.graph.initializer] == ["t"]
+    assert_same(model, result)
