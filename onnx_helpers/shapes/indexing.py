@@ -111,7 +111,8 @@ def _concat(node: Operation, *parts: Fact) -> Fact:
     axis = position(node.attrs["axis"], len(shapes[0]))
     length = sum([shape[axis] for shape in shapes]) if len(shapes) == len(parts) else unknown()
     if len(shapes[0]) > 1:
-        merged = [dims[0] if is_static(dims) else simplest(dims) for dims in zip(*shapes, strict=True)]
+        full = [shape for shape in shapes if 0 not in shape] or shapes  # onnxruntime lets an empty part differ
+        merged = [dims[0] if is_static(dims) else simplest(dims) for dims in zip(*full, strict=True)]
         return Fact(dtype, with_dim(merged, axis, length))
     if dtype is None or not is_followed(dtype, (length,)):
         return Fact(dtype, (length,))

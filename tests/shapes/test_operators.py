@@ -69,6 +69,7 @@ CASES = [
     (MATRIX, SIZES + "k = Sub(n, one) t = Concat<axis=0>(k, m) y = Reshape(x, t)", "None, M"),
     (MATRIX, SIZES + "k = Mul(n, m) t = Concat<axis=0>(k, one) y = Reshape(x, t)", "M*N, 1"),
     (MATRIX, SIZES + "k = Div(n, two) t = Concat<axis=0>(k, m) y = Reshape(x, t)", "None, M"),
+    ("float[2, 3] x", "k = Concat<axis=0>(zero, zero) e = Tile(x, k) y = Concat<axis=1>(e, x)", "2, 3"),
     (MATRIX, "y = Squeeze(x)", None),
     (MATRIX, "y = Flatten<axis=0>(x)", "1, M*N"),
     (MATRIX, "y = Unsqueeze<axes=[-1, 0]>(x)", "1, N, M, 1", 11),
