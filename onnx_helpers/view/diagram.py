@@ -133,7 +133,12 @@ def _shape(value: Value) -> str:
     dims = value.fact.declared_shape()
     if dims is None:
         return "?"
-    return "×".join("?" if dim is None else "…" if len(str(dim)) > 14 else str(dim) for dim in dims) or "scalar"
+    return "×".join(map(_dimension, dims)) or "scalar"
+
+
+def _dimension(dim: int | str | None) -> str:
+    words = "?" if dim is None else str(dim)
+    return "…" if len(words) > 14 else words if words.isidentifier() or not isinstance(dim, str) else f"({words})"
 
 
 def _described(value: Value) -> str:
@@ -160,7 +165,7 @@ def _route(
         start, end = items[source], items[target]
         trunk = trunks.setdefault((source, frozenset(values)), [start])
         while len(trunk) < end.row - start.row:
-            step = Item() if len(trunk) > 1 else Item(svg.text_width(_label(values), 10), 12)
+            step = Item() if len(trunk) > 1 else Item(svg.text_width(_label(values), 10), 17)
             step.row = trunk[-1].row + 1
             if len(trunk) > 1:
                 bends.append(step)

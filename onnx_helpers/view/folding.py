@@ -6,7 +6,7 @@ A block is a run of nodes in topological order, so the folded graph has no cycle
 import heapq
 import re
 from collections.abc import Collection, Sequence
-from itertools import groupby, takewhile
+from itertools import accumulate, groupby, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -26,10 +26,12 @@ class Block(NamedTuple):
 
     @property
     def title(self) -> str:
-        """The name scope that the nodes share, or those of the first and last repetition."""
-        period = len(self.nodes) // self.repeats
-        first, last = _common_scope(self.nodes[:period]), _common_scope(self.nodes[-period:])
-        return "/".join(first[-2:]) if first == last else f"{'/'.join(first[-1:])} … {'/'.join(last[-1:])}"
+        """The name scope that the nodes share, or else the first and last of those that they span."""
+        shared = _common_scope(self.nodes)
+        inner = [scope[len(shared)] for scope in map(_scope, self.nodes) if len(scope) > len(shared)]
+        if inner and inner[0] != inner[-1] and (self.repeats > 1 or not shared):
+            return f"{inner[0]} … {inner[-1]}"
+        return "/".join(shared[-2:])
 
 
 def fold(nodes: Sequence[Node], most: int, of_interest: Collection[Node] = ()) -> list[Block]:
@@ -41,8 +43,9 @@ def fold(nodes: Sequence[Node], most: int, of_interest: Collection[Node] = ()) -
     while waiting:
         is_plain, depth, _, start, block = heapq.heappop(waiting)
         is_detail = len(block.nodes) <= (max(len(nodes) // most, 1) if is_plain else 1)
-        parts = [] if is_detail or len(done) + len(waiting) + 1 >= most else _parts(block)
-        if not parts or len(done) + len(waiting) + len(parts) > most:
+        room = most - len(done) - len(waiting)
+        parts = [] if is_detail or room < 2 else _parts(block, min(room, _MOST_PARTS))
+        if not parts or len(parts) > room:
             done.append((start, block))
             continue
         for part in parts:
@@ -64,14 +67,17 @@ def _common_scope(nodes: Sequence[Node]) -> list[str]:
     return [parts[0] for parts in shared] if 2 * len(scopes) > len(nodes) else []
 
 
-def _parts(block: Block) -> list[Block]:
+def _parts(block: Block, room: int) -> list[Block]:
     nodes, repeats = block
     if repeats > 1:
         return []  # one box that says "× 12" reads better than twelve
     if len(nodes) <= _FEW:
         return [Block([node]) for node in nodes]
     named = _by_scope(nodes)
-    return named if 1 < len(named) <= _MOST_PARTS else _by_repetition(nodes) or _halves(nodes)
+    if 1 < len(named) <= room:
+        return named
+    between_scopes = list(accumulate(len(each.nodes) for each in named[:-1]))
+    return _by_repetition(nodes) or _halves(nodes, between_scopes)
 
 
 def _by_scope(nodes: Sequence[Node]) -> list[Block]:
@@ -84,7 +90,8 @@ def _by_scope(nodes: Sequence[Node]) -> list[Block]:
     blocks = []
     for _, group in groupby(runs, lambda run: [node.op for node in run]):
         alike = list(group)
-        blocks += _repeated([node for run in alike for node in run], len(alike))
+        is_tiny = sum(map(len, alike)) <= _FEW
+        blocks += map(Block, alike) if is_tiny else _repeated([node for run in alike for node in run], len(alike))
     return blocks
 
 
@@ -111,7 +118,7 @@ def _by_repetition(nodes: Sequence[Node]) -> list[Block]:
     return [block for block in blocks if block.nodes]
 
 
-def _halves(nodes: Sequence[Node]) -> list[Block]:
+def _halves(nodes: Sequence[Node], preferred: list[int]) -> list[Block]:
     """Cut near the middle, where the fewest tensors cross."""
     position = {node: index for index, node in enumerate(nodes)}
     changes = np.zeros(len(nodes) + 1, int)
@@ -120,5 +127,7 @@ def _halves(nodes: Sequence[Node]) -> list[Block]:
             changes[index] += 1
             changes[max((position.get(reader, index) for reader in value.readers), default=index)] -= 1
     crossing = changes.cumsum()
-    cut = 1 + min(range(len(nodes) // 4, 3 * len(nodes) // 4), key=lambda at: (crossing[at], abs(2 * at - len(nodes))))
+    middle = range(len(nodes) // 4, 3 * len(nodes) // 4)
+    cuts = [at for at in preferred if at in middle] or middle
+    cut = min(cuts, key=lambda at: (crossing[at - 1], abs(2 * at - len(nodes))))
     return [Block(nodes[:cut]), Block(nodes[cut:])]

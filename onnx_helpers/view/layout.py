@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 _GAP = 14
-_ROW_GAP = 16
+_ROW_GAP = 14
 _SWEEPS = 12
 
 
@@ -64,6 +64,8 @@ def place(items: Sequence[Item]) -> tuple[float, float]:
             if not settling:
                 row.sort(key=wanted.__getitem__)
             _spread(row, [wanted[item] for item in row])
+    for row in rows:
+        _straighten(row)
     left = min((item.x - item.width / 2 for item in items), default=0)
     top = 0.0
     for row in filter(None, rows):
@@ -72,6 +74,16 @@ def place(items: Sequence[Item]) -> tuple[float, float]:
             item.x, item.y, item.row_height = item.x - left, top + height / 2, height
         top += height + _ROW_GAP
     return max((item.x + item.width / 2 for item in items), default=0), max(top - _ROW_GAP, 0)
+
+
+def _straighten(row: list[Item]) -> None:
+    """Put each bend straight under what leads to it, as far as its neighbours leave room."""
+    for index, item in enumerate(row):
+        if item.height == 0 and len(item.above[0].below) == 1:
+            before, after = row[index - 1 : index] if index else [], row[index + 1 : index + 2]
+            low = [other.x + other.width / 2 + _GAP for other in before]
+            high = [other.x - other.width / 2 - _GAP for other in after]
+            item.x = min([max([item.above[0].x, *low]), *high])
 
 
 def _spread(row: list[Item], wanted: Sequence[float]) -> None:

@@ -25,7 +25,7 @@ from .plot import error_plot
 
 _BOXES = 40
 _WIDEST_STEP = 8
-_DEVICE, _OTHER_DEVICE, _HOST = "on the device", "on the device, in the next segment", "falls back to the host"
+_DEVICE, _OTHER_DEVICE, _HOST = "on the device", "on the device, in another segment", "falls back to the host"
 
 
 def show(
