@@ -15,22 +15,20 @@ _RELU6 = "Clip(x + 3, min=0, max=6)"
 _SIXTH = "0.16666666667"
 
 
-def _gated(curve: str) -> list[str]:
-    """The ways to write x * (1 + curve) / 2."""
-    return [
-        f"0.5 * x * (1 + {curve})",
-        f"(x * (1 + {curve}) / 2) | (x / 2 * (1 + {curve})) | (x * (((1 + {curve}) / 2) | (0.5 + 0.5 * {curve})))",
-    ]
-
-
-@rule(*_gated(_ERF), since=20)
+@rule(
+    f"0.5 * x * (1 + {_ERF})",
+    f"x * (1 + {_ERF}) / 2",
+    f"x / 2 * (1 + {_ERF})",
+    f"x * ((1 + {_ERF}) / 2 | 0.5 + 0.5 * {_ERF})",
+    since=20,
+)
 def fuse_gelu(x: Value) -> Any:
     """`0.5 * x * (1 + Erf(x / sqrt(2)))` becomes Gelu."""
     need_smooth(x)
     return op.Gelu(x)
 
 
-@rule(*_gated(_TANH), since=20)
+@rule(f"0.5 * x * (1 + {_TANH})", f"x * (1 + {_TANH}) / 2", since=20)
 def fuse_gelu_tanh(x: Value) -> Any:
     """The approximation of Gelu by Tanh becomes Gelu with `approximate="tanh"`."""
     need_smooth(x)

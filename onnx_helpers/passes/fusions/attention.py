@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...index.expression import op
+from ...index.expression import Expression, op
 from ...index.node import Node, Value
 from ...patterns.rule import need, rule
 from ...shapes.dims import Dim
@@ -15,6 +15,7 @@ from .masks import softmax_like
 from .operands import need_smooth, shown, sizes_vector, spreads_to
 from .scores import Scores, additive, is_causal, read_scores
 
+_LOOK_BACK = 12
 _SOFTMAX = "(softmax := Softmax(scores, axis=-1))"
 _WEIGHTS = f"({_SOFTMAX} | (guard := Where(IsNaN(softmax), 0, {_SOFTMAX})))"
 _TURNED_IN_3D = "Reshape(Transpose(Reshape(k, folded, allowzero=_), perm=[0, 2, 1]), unfolded, allowzero=_)"
@@ -93,6 +94,10 @@ def fuse_attention_heads(merged: Node, attention: Node, q: Value, k: Value, v: V
     need(not any(rest[1:]), "it has a key cache")
     queries, keys, values, shared = _operands(q, sources(k, BY_HEAD, FLAT), v, FLAT)
     need(queries.saved + keys.saved + values.saved >= 0, "the 3-D form would take no fewer nodes")
+    need(
+        not _hides_width(values.operand),
+        "its values come from a Reshape to a computed shape, for which onnx infers the 3-D form wrongly",
+    )
     heads, size = size_of(q, 1), size_of(v, 3)
     scale = (attention.param("scale") or size_of(q, 3) ** -0.5) * queries.scale * keys.scale
     operands = (queries.operand, keys.operand, values.operand, *rest[:1])
@@ -100,6 +105,26 @@ def fuse_attention_heads(merged: Node, attention: Node, q: Value, k: Value, v: V
     if merged.output.shape == (shape_of(q)[0], shape_of(q)[2], heads * size):
         return flat
     return merged.rebuilt(op.Reshape(flat, [0, 0, heads, size]), *merged.inputs[1:])
+
+
+def _hides_width(operand: Any) -> bool:
+    """Whether onnx's own inference may not know the last dimension. It would take it for 0, and reject the model."""
+    if isinstance(operand, Expression):
+        return operand.op == "Slice" and _hides_width(operand.inputs[0])
+    for _ in range(_LOOK_BACK):
+        if (node := operand.producer) is None or not node.reads or not operand.shape:
+            break
+        if node.op in ("Reshape", "Expand") and not node.reads[1].is_const:
+            return True
+        is_sized = any(each.is_const and each.shape and each.shape[-1] == shape_of(operand)[-1] for each in node.reads)
+        if is_sized or node.op in ("Gemm", "Conv") or (node.op == "Split" and node.input(1) and _is_last_axis(node)):
+            break
+        operand = node.reads[0]
+    return False
+
+
+def _is_last_axis(node: Node) -> bool:
+    return node.param("axis") in (-1, len(shape_of(node.output)) - 1)
 
 
 @rule(f"q @ ({_TURNED_IN_3D} | {_TURNED_IN_3D} * scale)")

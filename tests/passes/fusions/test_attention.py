@@ -162,6 +162,17 @@ def test_heads_that_are_tiled_and_not_repeated_stay():
     assert (left.count("Expand"), left.count("Attention")) == (2, 1)
 
 
+def test_values_of_a_computed_shape_leave_a_model_that_onnx_accepts():
+    body = f"""size = Shape(x) flat = Reshape(rows, size) {heads("x", "q")} {heads("x", "k")} {heads("flat", "v")}
+        {PRODUCT} w = Softmax(p) o = MatMul(w, v) t = Transpose<perm=[0,2,1,3]>(o) m = Reshape(t, merge)
+        y = MatMul(m, weight)"""
+    model = model_of("float[N,5,16] x, float[N,80] rows", body, "float[N,5,16] y", weight=(16, 16))
+    oh.simplify(result := copy(model))
+    assert "Attention" in ops(result)
+    assert_same(model, result)
+    assert "Attention" in fused(model)
+
+
 def test_heads_in_the_batch():
     inputs = "float[N,S,4] q, float[N,4,T] k, float[N,T,6] v, float[N,S,T] m"
     assert fused(model_of(inputs, f"p = MatMul(q, k) s = Add(p, m) {WEIGH}", "float[N,S,6] y"))[-1] == "Attention"
