@@ -95,7 +95,8 @@ def test_the_account_prints_and_converts():
 
 def test_every_kind_of_output_comes_back():
     model = parse(
-        """(float[1,5,4] x, float[3] unused, float[2] echo) => (float[1,2,5,2] y, float[2] echo, float[4,4] w, float[1,2,5,2] z) {
+        """(float[1,5,4] x, float[3] unused, float[2] echo)
+        => (float[1,2,5,2] y, float[2] echo, float[4,4] w, float[1,2,5,2] z) {
         a = MatMul(x, w)  y = Reshape(a, shape)  z = Identity(y) }""",
         w=(4, 4),
         shape=np.array([1, 2, 5, 2]),

@@ -85,7 +85,8 @@ CASES = {
     "squeeze and excite": (
         after_conv(
             "2,8,4,6",
-            "p = ReduceMean<axes=[2,3], keepdims=0>(m)  l = Gemm(p, w)  s = Sigmoid(l)  u = Unsqueeze(s, a)  y = Mul(m, u)",
+            "p = ReduceMean<axes=[2,3], keepdims=0>(m)  l = Gemm(p, w)  s = Sigmoid(l)"
+            "  u = Unsqueeze(s, a)  y = Mul(m, u)",
             w=weights(8, 8),
             a=ints(2, 3),
         ),
@@ -183,6 +184,43 @@ CASES = {
             w=(4, 6),
         ),
         "Conv Einsum",
+        0,
+    ),
+    "LSTM both ways": (
+        parse(
+            """(float[5,1,3] x, float[2,1,4] h) => (float[5,2,1,4] y, float[2,1,4] last, float[2,1,4] cell) {
+            y, last, cell = LSTM<hidden_size=4, direction="bidirectional">(x, w, r, b, , h) }""",
+            w=weights(2, 16, 3),
+            r=weights(2, 16, 4),
+            b=weights(2, 32),
+        ),
+        "Conv Sigmoid Tanh",
+        0,
+    ),
+    **{
+        f"{op} {settings}": (
+            parse(
+                f"(float[5,2,3] x) => (float[1,2,4] y) {{ all, y = {op}<hidden_size=4, {settings}>(x, w, r, b) }}",
+                w=weights(1, 4 * gates, 3),
+                r=weights(1, 4 * gates, 4),
+                b=weights(1, 8 * gates),
+            ),
+            "Conv Tanh",
+            0,
+        )
+        for op, gates, settings in [
+            ("GRU", 3, "linear_before_reset=0"),
+            ("GRU", 3, "linear_before_reset=1"),
+            ("RNN", 1, 'direction="reverse"'),
+        ]
+    },
+    "quantised weights": (
+        parse(
+            "(float[1,5,4] x) => (float[1,5,2] y) { w = DequantizeLinear(q, step)  y = MatMul(x, w) }",
+            q=np.arange(8, dtype="int8").reshape(4, 2),
+            step=np.float32(0.1),
+        ),
+        "Conv",
         0,
     ),
     "samples that mix": (

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from ...index.costs import multiply_accumulates
@@ -49,6 +49,7 @@ class Attempt:
         self.reasons: dict[Node, str] = {}
         """Why nodes were left in the layout that they had."""
         self._job = job
+        self._is_refused = cache(lambda node: bool(judged(node, job.target)))  # once the rewriting is over
         self._work = sum(map(multiply_accumulates, scope.nodes))
 
     def lower(self, batch: int | None) -> None:
@@ -65,8 +66,8 @@ class Attempt:
                 self._propagate(batch)
             apply_rules(self.scope, [fold_output_shift, merge_reshapes], self._is_for_device)
         self._replace(rules)
-        refused = [node for node in self._for_device() if judged(node, self._job.target)]
-        self.host = place(working_nodes(self.scope), set(refused), self.host)
+        refused = set(filter(self._is_refused, self._for_device()))
+        self.host = place(working_nodes(self.scope), refused, self.host, self.heads)
 
     def _is_for_device(self, node: Node) -> bool:
         return node.scope is self.scope and node not in self.host.pre and node not in self.host.post
@@ -99,7 +100,7 @@ class Attempt:
     @cached_property
     def refused(self) -> list[Node]:
         """The nodes of the device model that the target refuses."""
-        return [node for node in self.device if judged(node, self._job.target)]
+        return list(filter(self._is_refused, self.device))
 
     @cached_property
     def shortfall(self) -> tuple[float, float, int, int]:

@@ -5,7 +5,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from ...index.costs import multiply_accumulates
-from ...index.node import Node
+from ...index.node import Node, Value
 from ...index.order import downstream, upstream
 from .reshaping import RESHAPING
 
@@ -20,15 +20,15 @@ class Host(NamedTuple):
     post: set[Node]
 
 
-def place(nodes: Sequence[Node], refused: Collection[Node], given: Host, *, tail: Iterable[Node] = ()) -> Host:
-    """Add to `given` the refused nodes at either end, with what is beyond them. Those of `tail` may go after too."""
+def place(nodes: Sequence[Node], refused: Collection[Node], given: Host, heads: Iterable[Value]) -> Host:
+    """Add to `given` the refused nodes at either end, with what is beyond them. The device must give the `heads`."""
     heavy = _heavy([node for node in nodes if not (node in refused or node in given.pre or node in given.post)])
     if not heavy:
         return given
     later = downstream(value for node in heavy for value in node.outputs if value)
-    earlier = upstream(value for node in heavy for value in node.reads)
+    earlier = upstream([*heads, *(value for node in heavy for value in node.reads)])
     early = [node for node in refused if node not in later and node not in given.post]
-    late = [node for node in (*refused, *tail) if node in later and node not in earlier]
+    late = [node for node in (*refused, *_final_joins(nodes)) if node in later and node not in earlier]
     pre = upstream(value for node in (*early, *given.pre) if node.alive for value in node.outputs if value)
     post = {*late, *given.post} | downstream(value for node in (*late, *given.post) for value in node.outputs if value)
     return Host(pre, {node for node in nodes if node in post})
@@ -42,3 +42,13 @@ def _heavy(nodes: Sequence[Node]) -> list[Node]:
     ranked = sorted(work, key=work.__getitem__)
     so_far = accumulate(work[node] for node in ranked)
     return [node for node, share in zip(ranked, so_far, strict=True) if share > _HOST_SHARE * total]
+
+
+def _final_joins(nodes: Sequence[Node]) -> list[Node]:
+    """The Concats that only pack flattened results. Apart, each of those has a quantisation scale of its own."""
+    packing: set[Node] = set()
+    for node in reversed(nodes):
+        is_join = node.op == "Concat" and node.output.rank != 4
+        if (is_join or node.op in RESHAPING) and packing.issuperset(node.output.readers):
+            packing.add(node)
+    return [node for node in packing if node.op == "Concat"]

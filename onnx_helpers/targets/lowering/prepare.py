@@ -4,10 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from ...core.errors import UsageError
+from ...core.errors import RunError, UsageError
+from ...graph.access import stored
 from ...graph.shapes import fix_input_shapes, refresh_declarations
 from ...index.interface import remove_input
 from ...index.node import Value
+from ...index.order import upstream
+from ...index.replace import replace
 from ...index.scope import Scope
 from ...passes.catalog import rules
 from ...passes.opsets.convert import convert_opset
@@ -16,6 +19,9 @@ from ...passes.rules.stock import PASSES
 from ...passes.simplify import simplify_scope
 from ...patterns.driver import apply_rules
 from ...patterns.rule import Rule
+from ...runtime.session import Session
+from ...surgery.extract import assemble
+from ...surgery.split import working_nodes
 from ..faults import judged
 from ..profile import Target, conditions, layout
 from .floats import clamp_masks, widen_halves
@@ -58,6 +64,8 @@ def _template(value: Value) -> Sequence[object]:
 def prepare(scope: Scope, target: Target, *, approximate: bool) -> Counter[str]:
     """Fold and tidy, and spell out what hides work from the host or from layouts. Counts the rules used."""
     _tidy(scope)
+    if _fold_the_rest(scope, target):
+        _tidy(scope)
     if scope.editor.opset < _OLDEST_OPSET:
         convert_opset(scope, _OLDEST_OPSET)
         _tidy(scope)
@@ -81,3 +89,20 @@ def _tidy(scope: Scope) -> None:
     kept.add(linear.fold_batch_norm)
     skipped = [*(rule.name for rule in rules if rule not in kept), *(each.__name__ for each in PASSES)]
     simplify_scope(scope, skip=skipped, budget=math.inf)
+
+
+def _fold_the_rest(scope: Scope, target: Target) -> bool:
+    """Folding leaves quantised weights alone, and results that ONNX leaves open. onnxruntime's own will do here."""
+    working = set(working_nodes(scope))
+    read = dict.fromkeys(value for node in scope.nodes if node in working for value in node.reads)
+    ends = [value for value in read if (node := value.producer) and node not in working and judged(node, target)]
+    if not (ends := [value for value in ends if _is_static(value) and value.dtype is not None]):
+        return False
+    needed = upstream(ends)
+    try:
+        results = Session(stored(assemble(scope, [node for node in scope.nodes if node in needed], [], ends))).run({})
+    except RunError:
+        return False
+    for value, array in [(value, results[value.name]) for value in ends]:
+        replace(value, array)
+    return True

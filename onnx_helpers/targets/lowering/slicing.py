@@ -26,13 +26,14 @@ def _led(frame: Layout, real: int, shape: Shape, axis: int) -> Layout:
 def _frames(parts: Sequence[Held], axis: int, *, alone: bool = False) -> list[tuple[Layout, int]]:
     """The layouts for all but the axis, each with the real axis to lead; the least bother first."""
     leaders = [part for part in parts if part.views] or [part for part in parts if not part.is_const] or parts
-    options = {}
+    options: dict[tuple[Layout, int], tuple[float, bool]] = {}
     for layout in (layout for part in leaders for layout in clear_of_batch(part, [axis])):
         rest = layout.without([axis])
         for real in (W, H, C):
             for frame in [rest.isolating((), real), *([] if alone else [rest])]:
-                bother = sum(part.bother(_led(frame, real, part.shape, axis)) for part in leaders)
-                options[frame, real] = bother, bool(frame[real])
+                if (frame, real) not in options:
+                    bother = sum(part.bother(_led(frame, real, part.shape, axis)) for part in leaders)
+                    options[frame, real] = bother, bool(frame[real])
     reachable = [option for option, (bother, _) in options.items() if bother < np.inf]
     need(reachable, BATCH_IN_THE_WAY)
     return sorted(reachable, key=options.__getitem__)

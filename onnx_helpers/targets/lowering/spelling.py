@@ -9,6 +9,7 @@ from ...index.node import Node, Value
 from ...passes.opsets.spelled_attention import unfuse_attention, unfuse_rotary_embedding
 from ...patterns.rule import Const, need, rule
 from ..measures import dilations, pads, strides
+from .recurrent import unroll_recurrence
 from .views import static_shape
 
 
@@ -40,4 +41,4 @@ def einsum_in_pairs(node: Node, a: Value, b: Value, c: Value, rest: list[Value])
     return op.Einsum(product, c, *rest, equation=f"{','.join([kept, *others])}->{result}")
 
 
-SPELLINGS = (unfuse_attention, unfuse_rotary_embedding, conv_3d_as_2d, einsum_in_pairs)
+SPELLINGS = (unfuse_attention, unfuse_rotary_embedding, conv_3d_as_2d, einsum_in_pairs, unroll_recurrence)

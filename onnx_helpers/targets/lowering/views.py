@@ -78,7 +78,7 @@ class Held:
         return real
 
     def reshaped(self, shape: Shape) -> Held:
-        """The same data in another shape. It moves only if the old axes lie in an order that the new ones cut across."""
+        """The same data in another shape. It moves only if the new axes cut across the order of the old ones."""
         for goal in (None, *self._tidy_layouts()):
             views = self._placed() if goal is None else [View(self.real(goal), goal)]
             if found := [View(real, new) for real, old in views if (new := old.reshaped(self.shape, shape))]:
