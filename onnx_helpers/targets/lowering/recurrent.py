@@ -19,7 +19,7 @@ _Recur = Callable[[Any, int, int], Any]
 """The recurrent part of the gates from one number up to another, for a hidden state."""
 
 
-@rule("node := (LSTM | GRU | RNN)(x, *rest)", "(node := (LSTM | GRU | RNN)(x, *rest))[1]", since=13)
+@rule("node := (LSTM | GRU | RNN)(x, *rest)", "node := (LSTM | GRU | RNN)(x, *rest)[1]", since=13)
 def unroll_recurrence(node: Node, x: Value) -> Any:
     """Each step is a product and some gates. What the input adds to those is one product for the whole sequence."""
     steps, batch, _ = static_shape(x)
