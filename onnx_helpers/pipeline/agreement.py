@@ -91,7 +91,7 @@ def _is_noise(want: Array, errors: Array, samples: Iterable[Array], tolerance: f
         noise = np.maximum(noise, scaled_errors(want, sample))
         if within_noise(errors, noise, tolerance):
             return True
-        if errors.mean() > tolerance + 1000 * noise.mean():  # no further sample will close that gap
+        if errors.mean() > tolerance + 30 * noise.mean():  # no further sample will close that gap
             break
     return False
 

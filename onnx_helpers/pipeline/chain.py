@@ -75,7 +75,7 @@ class Runner:
             graph = stage.proto.graph
             extra = defined_names(graph).intersection(inner) - chain.made if inner else set()
             outputs = [*(value.name for value in graph.output), *sorted(extra)] if extra else None
-            session = Session(stage, outputs, seeded=True, jitter=jitter)
+            session = Session(stage, outputs, comparable=True, jitter=jitter)
             self._stages.append((session, {value.name for value in graph.input}))
 
     def run(self, feeds: Feeds) -> dict[str, Array]:

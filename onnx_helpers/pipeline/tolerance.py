@@ -11,7 +11,7 @@ _MASK_EXPONENT = 14  # from 8192 up: exporters mask with -1e4, -1e9 or the type'
 _MASK_GAP = 5  # powers of two between a mask and the values beside it
 _SIGMOID_STEP = 2.0**-25
 _NOISE_FACTOR = 4
-_NOISE_LIMIT = 0.2  # a mean error above this is never put down to noise
+_NOISE_LIMIT = 0.3  # a mean error above this is never put down to noise
 
 
 def default_tolerance(dtype: DType) -> float:

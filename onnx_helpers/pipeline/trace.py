@@ -79,7 +79,9 @@ def _steps(scope: Scope, feeds: Feeds) -> Iterator[tuple[Node, dict[str, Any]]]:
     for chunk in progress(_chunks(scope, nodes, feeds), "tracing", "part"):
         names = [value.name for node in chunk for value in node.outputs if value and _is_visible(value)]
         given = {name: array.dtype for name, array in live.items()}
-        results = Session(scope.editor.stored, names, given=given, seeded=True).run({**feeds, **live}) if names else {}
+        results = (
+            Session(scope.editor.stored, names, given=given, comparable=True).run({**feeds, **live}) if names else {}
+        )
         yield from ((node, results) for node in chunk)
         done = set(chunk)
         live |= {name: array for name, array in results.items() if isinstance(array, np.ndarray)}

@@ -15,6 +15,7 @@ from ..storage.stubs import tensors_in
 
 _LARGE_BYTES = 1 << 16  # shape inference must see the small tensors
 _JITTER = {"float32": 2.0**-20, "float16": 2.0**-10}
+_JITTER_PERIOD = 65521
 _MOST_SETTINGS = 8  # a constant this short may be a scale, a bound or a threshold
 
 
@@ -80,9 +81,10 @@ def jitter_weights(model: ModelProto, large: dict[str, Array], seed: int) -> Non
     def moved(array: Array) -> Array:
         if array.dtype.name not in _JITTER or array.size <= _MOST_SETTINGS:
             return array
-        factors = 1 + (2 * random.random(array.shape, np.float32) - 1) * _JITTER[array.dtype.name]
-        with np.errstate(all="ignore"):
-            return np.where(array == np.rint(array), array, (array * factors).astype(array.dtype))
+        steps = random.uniform(-1, 1, min(array.size, _JITTER_PERIOD)) * _JITTER[array.dtype.name]
+        factors = np.resize((1 + steps).astype(array.dtype), array.shape)
+        factors[array == np.rint(array)] = 1
+        return np.multiply(array, factors, out=factors)
 
     for name, array in large.items():
         large[name] = moved(array)

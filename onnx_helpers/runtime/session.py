@@ -36,7 +36,8 @@ class Session:
 
     `outputs` may name any tensors of the main graph; then only what they need is loaded and run.
     `given` names inner tensors that will be fed rather than computed.
-    With `seeded`, random nodes draw the same numbers on every run, and in every model that names them alike.
+    With `comparable`, random nodes draw the same numbers on every run and in every model that names them alike,
+    and weights are not repacked, which would round a product differently once its operand has become a constant.
     A `jitter` other than 0 is the seed with which the weights are moved in their last bits.
     """
 
@@ -46,13 +47,14 @@ class Session:
         outputs: Sequence[str] | None = None,
         *,
         given: Mapping[str, DType] | None = None,
-        seeded: bool = False,
+        comparable: bool = False,
         jitter: int = 0,
     ) -> None:
         model, self._weights = prepare(stored, outputs, given or {})
+        self._repacks = not comparable
         if jitter:
             jitter_weights(model, self._weights, jitter)
-        self._is_random, self._has_run = seeded and seed_random_nodes(model), False
+        self._is_random, self._has_run = comparable and seed_random_nodes(model), False
         self._known = [declared.name for declared in stored.proto.graph.input]
         self._inputs = {declared.name: declared for declared in model.graph.input}
         self.inputs = [declared.name for declared in required_inputs(model.graph)]
@@ -62,6 +64,8 @@ class Session:
         except (EncodeError, ValueError) as error:
             raise RunError("the model holds over 2 GB in tensors that onnxruntime cannot take from memory") from error
         self._session = self._start()
+        if not self._is_random:  # onnxruntime has its own copy
+            self._weights, self._serialized = {}, b""
 
     def run(self, feeds: Feeds) -> dict[str, Array]:
         """The outputs by name. Lists and Python numbers among the feeds take the type of their input."""
@@ -88,10 +92,10 @@ class Session:
         options.log_severity_level = 4
         options.enable_cpu_mem_arena = False  # an arena lives, at its peak size, as long as any output does
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.add_session_config_entry("session.disable_prepacking", "0" if self._repacks else "1")
         try:
-            self._values = [_ort_value(array) for array in self._weights.values()]  # onnxruntime only borrows them
-            if self._values:
-                options.add_external_initializers(list(self._weights), self._values)
+            if values := [_ort_value(array) for array in self._weights.values()]:
+                options.add_external_initializers(list(self._weights), values)
             providers = ["CPUExecutionProvider"]
             return onnxruntime.InferenceSession(self._serialized, options, providers=providers, enable_fallback=False)
         except Exception as error:

@@ -113,6 +113,13 @@ def test_generated_feeds_that_saturate_the_output_do_not_hide_a_fault():
     assert oh.compare(first, second, {"x": np.zeros(9, np.float32)})
 
 
+def test_folding_a_moved_weight_is_exact():
+    model = parse("(float[9, 700] x) => (float[9, 64] y) { t = Transpose(w)  y = MatMul(x, t) }", w=(64, 700))
+    folded = oh.Graph(model).copy()
+    assert oh.fold_constants(folded)
+    assert oh.compare(model, folded, exact=True)
+
+
 def test_a_missing_output_on_either_side():
     one = parse("(float[2] x) => (float[2] y) { z = Neg(x)  y = Abs(z) }")
     two = parse("(float[2] x) => (float[2] y, float[2] z) { z = Neg(x)  y = Abs(z) }")
