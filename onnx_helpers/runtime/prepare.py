@@ -84,7 +84,8 @@ def jitter_weights(model: ModelProto, large: dict[str, Array], seed: int) -> Non
         steps = random.uniform(-1, 1, min(array.size, _JITTER_PERIOD)) * _JITTER[array.dtype.name]
         factors = np.resize((1 + steps).astype(array.dtype), array.shape)
         factors[array == np.rint(array)] = 1
-        return np.multiply(array, factors, out=factors)
+        factors *= array
+        return factors
 
     for name, array in large.items():
         large[name] = moved(array)
