@@ -57,7 +57,7 @@ class Attempt:
         _, heads, own, approximations = self._job
         rules = (*own, *REPLACEMENTS, *approximations)
         self.heads = _named(cut_heads(self.scope, heads)) if heads else []
-        self.host = Host(set(), downstream(self.heads))
+        self.host = Host(set(), downstream(self.heads) - upstream(self.heads))
         self._replace(own)
         if batch is not None:
             self._replace(rules, before_layouts=True)

@@ -57,11 +57,12 @@ def lower(
 
 
 def _lowered(model: Source, job: Job, input_shapes: InputShapes | None) -> Lowered:
-    prepared = copied(model)
-    with editing(prepared) as scope:
+    original = copied(model)
+    with editing(original) as scope:
         frozen = fix_inputs(scope, input_shapes)
-        before = audit_scope(scope, job.target)
-        operators = count_operators(scope)
+    before, operators = audit_scope(scope, job.target), count_operators(scope)
+    prepared = copied(original)
+    with editing(prepared) as scope:
         fired = prepare(scope, job.target, approximate=bool(job.approximations))
         batches = _batches(scope, job.target)
     notes = [f"These inputs had defaults, and are constants now: {shorten(', '.join(frozen), 100)}"] if frozen else []
