@@ -15,7 +15,7 @@ import onnxruntime as ort
 
 TOLERANCE = 1e-3
 LATENCY_SECONDS = 3
-FEWEST_ROUNDS = 7
+FEWEST_ROUNDS = 5
 
 
 def count_nodes(graph):
@@ -26,7 +26,7 @@ def count_nodes(graph):
 def session(path, optimised):
     options = ort.SessionOptions()
     options.log_severity_level = 4
-    options.intra_op_num_threads = 1
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # or idle sessions slow the others
     if not optimised:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     return ort.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from statistics import median
 
 import onnx
 import page
@@ -14,8 +15,8 @@ from tools import TOOLS
 
 HERE = Path(__file__).resolve().parent
 CORPUS = Path(os.environ.get("ONNX_CORPUS", Path.home() / ".cache" / "onnx-corpus"))
-MOST_RUNS, REPEAT_SECONDS, TIMEOUT_SECONDS = 3, 2, 300
-GROWTH_SIZES = (10_000, 100_000)
+MOST_RUNS, REPEAT_SECONDS, TIMEOUT_SECONDS = 3, 1.5, 300
+GROWTH_RUNS = {10_000: 5, 100_000: 1}
 
 
 def child(script, *arguments):
@@ -70,7 +71,7 @@ def main():
         for name in names:
             print(name, file=sys.stderr, flush=True)
             results[name] = measure_model(CORPUS / name, Path(scratch))
-        growth = {size: child("growth.py", size) for size in GROWTH_SIZES}
+        growth = {size: median(child("growth.py", size) for _ in range(runs)) for size, runs in GROWTH_RUNS.items()}
     text = page.markdown(results, growth)
     print(text)
     if not chosen:
