@@ -33,9 +33,9 @@ def measure(tool, source, target):
         while len(runs) < MOST_RUNS and sum(run["seconds"] for run in runs) < REPEAT_SECONDS:
             target.unlink(missing_ok=True)
             runs.append(child("tools.py", tool, source, target))
-    except subprocess.SubprocessError:
+    except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
         if tool not in page.PEERS:
-            raise
+            sys.exit(f"{error}\n{error.stderr}")
         return {}
     return min(runs, key=lambda run: run["seconds"])
 
