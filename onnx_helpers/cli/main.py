@@ -4,9 +4,10 @@ import json
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..core.errors import Error
+from ..core.errors import Error, FileError, UsageError
 from ..core.text import one_line, printable
 from .arguments import parser
 
@@ -20,6 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and give its exit status."""
     args = parser().parse_args(argv)
     try:
+        _check_html(args)
         from . import commands
 
         result: Result = getattr(commands, args.command.replace("-", "_"))(args)
@@ -39,6 +41,23 @@ def main(argv: Sequence[str] | None = None) -> int:
         written = "\n".join(f"wrote {one_line(file)}" for file in files)
         _print("\n\n".join(filter(None, [*map(str, result.reports), written])))
     return HOLDS if result.ok else DOES_NOT_HOLD
+
+
+def _check_html(args: Namespace) -> None:
+    """Before any work is done, and any model written."""
+    if not (html := getattr(args, "html", None)):
+        return
+    others = [
+        item
+        for key, given in vars(args).items()
+        if key not in ("html", "command")
+        for item in (given if isinstance(given, list) else [given])
+    ]
+    path = Path(html).resolve()
+    if path.suffix == ".onnx" or any(isinstance(other, str) and Path(other).resolve() == path for other in others):
+        raise UsageError(f"--html would write a page over {html!r}; give it a name such as report.html")
+    if not path.parent.is_dir():
+        raise FileError(f"cannot write {html!r}: its folder does not exist")
 
 
 def _write_html(args: Namespace, result: "Result") -> list[str]:

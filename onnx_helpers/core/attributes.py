@@ -37,6 +37,8 @@ def make_attribute(name: str, value: Any, kind: int | None = None) -> AttributeP
     elif isinstance(value, np.ndarray | np.generic):
         as_tensor = kind == AttributeProto.TENSOR or (kind is None and isinstance(value, np.ndarray))
         value = to_tensor(np.asarray(value)) if as_tensor else value.tolist()
+    if kind in (AttributeProto.INTS, AttributeProto.FLOATS) and isinstance(value, int | float):
+        value = [value]
     try:
         if kind in _FLOAT_KINDS:
             value = np.asarray(value, float).tolist()

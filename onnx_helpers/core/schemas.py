@@ -58,6 +58,11 @@ class Signature(NamedTuple):
     defaults: Mapping[str, Any]
     required_attributes: frozenset[str]
 
+    def position(self, name: str) -> int | None:
+        """Where the input of this name stands. TopK's attribute `k` became the input `K`."""
+        name = "K" if name == "k" and "K" in self.inputs else name
+        return self.inputs.index(name) if name in self.inputs else None
+
 
 def split_op(op: str) -> tuple[str, str]:
     """The domain and the operator type in an `op_name`."""

@@ -26,6 +26,8 @@ def load(path: Path) -> Graph:
     >>> oh.load("model.onnx").inputs
     ['images']
     """
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"load takes a path, not {type(path).__name__}; oh.Graph wraps a ModelProto")
     return as_graph(read_model(path))
 
 

@@ -103,6 +103,9 @@ class Graph(TensorEdits):
     def __deepcopy__(self, memo: object) -> "Graph":
         return self.copy()
 
+    def __reduce__(self) -> tuple[type["Graph"], tuple[ModelProto]]:
+        return Graph, (self.copy().model,)  # an open file cannot be pickled
+
     @contextmanager
     def transaction(self) -> Iterator["Graph"]:
         """If the block raises, put the model back as it was, hand edits included.
@@ -138,7 +141,8 @@ class Graph(TensorEdits):
     def editing(self) -> Iterator["Graph"]:
         """Index the graph once for many calls, which otherwise each take time in proportion to its size.
 
-        Inside, edit only through the library. If the block raises, its edits are undone and every node stays live.
+        Inside, edit only through the library: a hand edit raises when the block ends. If the block raises, the
+        library's edits are undone and every node stays live.
 
         >>> g = oh.Graph(oh.sample_model())
         >>> with g.editing():

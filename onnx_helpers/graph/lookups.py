@@ -23,7 +23,7 @@ NodeRef: TypeAlias = NodeProto | str
 
 def listed(names: Any) -> list[Any]:
     """One name or node, or several, as a list."""
-    return [names] if isinstance(names, str | NodeProto) else list(names)
+    return [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
 
 
 class Lookups:
@@ -91,6 +91,8 @@ class Lookups:
         ['/stem/Conv']
         """
         ops = None if op is None else set(listed(op))
+        if not all(isinstance(each, str) for each in (name, *(ops or ()))):
+            raise UsageError('name= and op= take strings, as in nodes("/head/*", op="Conv")')
         found = (node for node in self._protos(deep) if ops is None or op_name(node) in ops)
         named = (node for node in found if label(node) == name or fnmatchcase(label(node), name))
         return [node for node in map(self._handed_out, named) if where is None or where(node)]

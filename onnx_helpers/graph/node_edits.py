@@ -6,8 +6,8 @@ from typing import Any
 from onnx import NodeProto
 
 from ..core.errors import InvalidModelError, UsageError
-from ..index.build import Build
-from ..index.expression import Expression, Output
+from ..index.build import Build, array_like
+from ..index.expression import Expression, Operand, Output, is_several
 from ..index.node import Node, Value
 from ..index.order import upstream
 from ..index.replace import inherit, redefine
@@ -52,10 +52,12 @@ class NodeEdits(Lookups):
             new = builder.value(made)
             last = _last_node(new, made)
             if reader:
+                if reader in upstream([new], [old]):
+                    raise InvalidModelError(f"{reader.name!r} cannot read the new node, which is computed from it")
                 for position in [0] if after is None else [i for i, v in enumerate(reader.inputs) if v is old]:
                     scope.set_input(reader, position, new)
             else:
-                redefine(old, new, builder.nodes)
+                redefine(old, new, upstream([new], [old]))  # what `new` is made from goes on reading `old`
             scope.editor.inference.forget(filter(None, last.outputs))
             return last.proto
 
@@ -112,12 +114,15 @@ class NodeEdits(Lookups):
             scope, outputs = old.scope, list(old.outputs)
             scope.editor.inference.forget(filter(None, outputs))
             builder = Build(scope, old)
+            builder.succeeds = old
             if isinstance(new, NodeProto):
                 results: list[Any] = list(_added_aside(scope, new, old, builder).outputs)
             else:
                 made = new(*old.inputs) if callable(new) else new
-                several = isinstance(made, list | tuple) or (isinstance(made, Expression) and len(made.outputs) > 1)
-                results = [builder.value(each) for each in (made if several else [made])]
+                items = list(made) if is_several(made) else [made]
+                if len(items) > len(outputs) and not isinstance(made, Expression):
+                    raise UsageError(f"{old.name!r} has {len(outputs)} outputs, and its replacement has {len(items)}")
+                results = [_stand_in(builder, each, value) for each, value in zip(items, outputs, strict=False)]
             if lost := [value.name for value in outputs[len(results) :] if value and value.is_used]:
                 raise UsageError(f"the replacement of {old.name!r} has nothing for {lost[0]!r}, which is in use")
             if any(value in outputs for each in builder.nodes for value in each.reads):
@@ -141,10 +146,17 @@ class NodeEdits(Lookups):
         with self._edit() as scope:
             value = self._value(scope, old)
             chosen = self._readers(scope, value, readers)
-            target = self._value(scope, new) if isinstance(new, NodeRef) else Build(scope, value.producer).value(new)
+            target = (
+                self._value(scope, new)
+                if isinstance(new, NodeRef)
+                else _stand_in(Build(scope, value.producer), new, value)
+            )
             # The nodes through which `new` is made from `old` must go on reading it.
             makers = upstream([target], [value])
-            if readers is not None and (looped := [node.name for node in chosen if node in makers]):
+            looped = [node.name for node in chosen if node in makers]
+            if not chosen:
+                raise UsageError(f"no node reads {value.name!r}; to change what an output is, use Graph.replace")
+            if looped and (readers is not None or len(looped) == len(chosen)):
                 raise InvalidModelError(f"{looped[0]!r} cannot read {target.name!r}, which is computed from it")
             chosen = [node for node in chosen if node not in makers]
             scope.editor.inference.forget(output for node in chosen for output in node.outputs if output)
@@ -188,6 +200,10 @@ class NodeEdits(Lookups):
             found = self._node(scope, node)
             for name, value in attrs.items():
                 scope.set_attr(found, name, value)
+
+
+def _stand_in(builder: Build, new: Any, old: Value | None) -> Value:
+    return builder.value(new if old is None or isinstance(new, Operand | NodeRef) else array_like(new, old))
 
 
 def _last_node(value: Value, made: Any) -> Node:

@@ -7,9 +7,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from onnx import ValueInfoProto
 
 from ..core.errors import InvalidModelError, UnsupportedError, UsageError, not_found
-from ..core.tensors import is_float
 from ..index import interface
-from ..index.build import converted, literal_array
+from ..index.build import array_like, literal_array
 from ..index.node import Value
 from ..index.replace import redefine
 from .lookups import NodeRef, listed
@@ -67,9 +66,7 @@ class TensorEdits(NodeEdits):
                     f"{name!r} is shared by {len(value.readers)} nodes ({names}); "
                     f"say which to change with readers=, or pass readers=g.consumers({name!r}) for all"
                 )
-            new = np.array(array)
-            loose = not isinstance(array, np.ndarray | np.generic) or (new.dtype == float and is_float(value.dtype))
-            new = converted(new, value.dtype) if loose and value.dtype is not None else new
+            new = array_like(array, value).copy()
             chosen, constant = self._readers(scope, value, readers), value.producer
             scope.editor.inference.forget([value])
             if set(chosen) != set(value.readers):
@@ -119,7 +116,7 @@ class TensorEdits(NodeEdits):
             interface.add_input(scope, declared)
 
     def add_output(self, tensor: NodeRef, shape: DeclaredShape | None = None, dtype: DTypeLike | None = None) -> None:
-        """Make a tensor an output. Its shape and dtype are inferred unless given.
+        """Make a tensor an output, or declare an output anew. Its shape and dtype are inferred unless given.
 
         >>> g = oh.Graph(oh.sample_model())
         >>> g.add_output("/stem/Conv")
@@ -130,7 +127,9 @@ class TensorEdits(NodeEdits):
             value = self._value(scope, tensor)
             if value.scope is not scope:
                 raise UsageError(f"{value.name!r} is computed in another graph, so it cannot be an output of this one")
-            if value not in scope.outputs:
+            if value in scope.outputs:
+                interface.redeclare(scope, _declaration(value, shape, dtype))
+            else:
                 interface.add_output(scope, value, _declaration(value, shape, dtype))
 
     def remove_input(self, name: str) -> None:
@@ -172,7 +171,7 @@ class TensorEdits(NodeEdits):
 
 def _among(values: list[Value], names: Iterable[str], kind: str) -> list[Value]:
     known = {value.name: value for value in values}
-    if unknown := [name for name in listed(names) if name not in known]:
+    if unknown := [name for name in listed(names) if not isinstance(name, str) or name not in known]:
         raise not_found(kind, unknown[0], known)
     return [known[name] for name in listed(names)]
 
@@ -189,4 +188,4 @@ def _declaration(value: Value, shape: DeclaredShape | None, dtype: DTypeLike | N
     if dtype is None and value.dtype is None:
         raise UnsupportedError(f"the type of {value.name!r} cannot be inferred; give its dtype too")
     dims = value.fact.declared_shape() if shape is None else shape
-    return interface.declaration(value.name, np.dtype(value.dtype if dtype is None else dtype), dims)
+    return interface.declaration(value.name, value.dtype if dtype is None else dtype, dims)

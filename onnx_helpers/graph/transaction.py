@@ -9,6 +9,7 @@ from ..core.errors import UsageError
 from ..core.walk import all_graphs, op_name
 from ..index.editor import Editor
 from ..index.fields import arrange
+from ..index.node import Node
 
 
 def restorer(model: ModelProto) -> Callable[[], None]:
@@ -67,6 +68,7 @@ def check_no_hand_edits(editor: Editor) -> None:
             if node.proto.input[:] != _names(node.inputs)
             or node.proto.output[:] != _names(node.outputs)
             or op_name(node.proto) != node.op
+            or _has_stale_attrs(node)
         ]
         tensors = {name: value.initializer for name, value in scope.values.items() if value.initializer is not None}
         dead = set(map(id, scope.dead_tensors))
@@ -84,6 +86,11 @@ def check_no_hand_edits(editor: Editor) -> None:
                 f"{changed[0]} changed by hand inside `with g.editing():`, so the block's calls are undone; "
                 "make hand edits outside it, or use g.transaction()"
             )
+
+
+def _has_stale_attrs(node: Node) -> bool:
+    seen, node.cached_attrs = node.cached_attrs, None
+    return seen is not None and not node.bodies and repr(seen) != repr(node.attrs)
 
 
 def _names(values: Any) -> list[str]:

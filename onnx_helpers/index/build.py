@@ -1,5 +1,6 @@
 """Turning expressions into nodes, in the form that the model's opset wants."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from .expression import Expression, Output
 from .node import Node, Value
 from .scope import Scope
 
+_VECTORS = frozenset({"axes", "starts", "ends", "steps", "shape", "repeats"})
+
 
 class Build:
     """Adds expressions to a scope, beside the node `near` and named after its place."""
@@ -24,6 +27,7 @@ class Build:
         self.nodes: list[Node] = []
         self.unnamed: list[Node] = []
         self._consts: list[Value] = []
+        self.succeeds: Node | None = None  # a node on its way out, whose names the new ones may ask for
 
     def value(self, operand: Any) -> Value:
         """The tensor for an expression, a name, a node or an array."""
@@ -79,7 +83,10 @@ class Build:
         while inputs and inputs[-1] is None and len(inputs) > (schema.min_inputs if schema else 0):
             inputs.pop()
         name = fresh(expression.name or self.prefix + op_type)
-        if expression.name not in ("", name) and not scope.editor.names.nodes_named(expression.name, scope):
+        if expression.name not in ("", name) and scope.editor.names.nodes_named(expression.name, scope) in (
+            [],
+            [self.succeeds],
+        ):
             name = expression.name  # only a tensor or a removed node had it
         proto = NodeProto(name=name, op_type=op_type, domain=domain or None)
         kinds = schema.attribute_kinds if schema else {}
@@ -92,7 +99,10 @@ class Build:
                 scope.unshadow(item)
             proto.input.append(item.name if item else "")
         outputs = enumerate(expression.outputs)
-        proto.output.extend(fresh(f"{name}_output_{index}") if given is None else given for index, given in outputs)
+        leaving = [None, *filter(None, self.succeeds.proto.output if self.succeeds else ())]
+        proto.output.extend(
+            fresh(f"{name}_output_{index}") if given in leaving else given or "" for index, given in outputs
+        )
         node = scope.add(proto, self.near)
         self.nodes.append(node)
         if not expression.name:
@@ -117,18 +127,19 @@ class Build:
             formals = next(iter(all_signatures(op))).inputs
             if len(inputs) > len(formals):
                 raise UsageError(f"{op} takes at most {len(formals)} inputs, not {len(inputs)}")
-            named = dict(zip(formals[1:], inputs[1:], strict=False))
+            named = dict(zip(map(str.lower, formals[1:]), inputs[1:], strict=False))
             attrs.update({key: value for key, value in named.items() if value is not None})
             del inputs[1:]
         for key in list(attrs):
             if key in schema.attribute_kinds:
                 attrs[key] = self._setting(op, key, attrs[key])
-            elif key in schema.inputs:
-                position = schema.inputs.index(key)
+            elif (position := schema.position(key)) is not None:
                 inputs += [None] * (position + 1 - len(inputs))
                 inputs[position] = self._existing(attrs.pop(key))
             elif not _is_later_default(op, key, attrs.pop(key)):
                 raise _unknown_setting(op, key, schema, opset)
+        if op == "TopK" and len(inputs) > 1 and isinstance(inputs[1], int):
+            inputs[1] = [inputs[1]]
         if op == "Split" and "num_outputs" in schema.attribute_kinds and not any(x is not None for x in inputs[1:]):
             attrs.setdefault("num_outputs", len(expression.outputs))
         if op == "Resize" and schema.since == 11:  # this version alone needs its placeholders
@@ -168,11 +179,26 @@ def _unknown_setting(op: str, key: str, schema: Signature, opset: int) -> Error:
     return not_found(f"attribute or input of {op}", key, [*schema.attribute_kinds, *schema.inputs])
 
 
+def checked_array(literal: Any) -> Array:
+    """`np.asarray`, for what can be a tensor. Strings must come as an array, since a list of them looks like names."""
+    with contextlib.suppress(ValueError):
+        array = np.asarray(literal)
+        is_text = isinstance(literal, np.ndarray) and all(isinstance(item, str | bytes) for item in array.flat)
+        if array.dtype.kind not in "OUS" or is_text:
+            return array
+    raise UsageError(f"{literal!r:.80} is not a tensor; give a name, a node, an expression, an array or a number")
+
+
+def array_like(literal: Any, value: Value) -> Array:
+    """A literal that is to stand for `value`. Numbers and lists take its dtype, and so does float64 among floats."""
+    array, dtype = checked_array(literal), value.dtype
+    loose = not isinstance(literal, np.ndarray | np.generic) or (array.dtype == float and is_float(dtype))
+    return converted(array, dtype) if loose and dtype is not None else literal_array(literal)
+
+
 def literal_array(literal: Any) -> Array:
     """An array as it is; Python floats as float32, and ints as int64."""
-    array = np.asarray(literal)
-    if array.dtype.kind == "O" and not all(isinstance(item, str | bytes) for item in array.flat):
-        raise UsageError(f"{literal!r} is not a tensor; give a name, a node, an expression, an array or a number")
+    array = checked_array(literal)
     if isinstance(literal, np.ndarray | np.generic):
         return array
     return array.astype({"f": np.float32, "i": np.int64}.get(array.dtype.kind, array.dtype))
@@ -181,13 +207,25 @@ def literal_array(literal: Any) -> Array:
 def _typed(op: str, schema: Signature | None, inputs: list[Any], position: int) -> Array:
     """A literal input as an array of the type that the operator wants there."""
     literal = inputs[position]
+    if (
+        schema
+        and position < len(schema.inputs)
+        and position
+        and schema.inputs[position] in _VECTORS
+        and np.ndim(literal) == 0
+    ):
+        literal = np.reshape(literal, 1) if isinstance(literal, np.ndarray | np.generic) else [literal]
     array = literal_array(literal)
     if schema is None:
         return array
     types = [schema.input_types[min(index, len(schema.input_types) - 1)] for index in range(len(inputs))]
     variable = types[0] if op == "Pow" and not isinstance(literal, np.ndarray | np.generic) else types[position]
-    peers = [item for item, kind in zip(inputs, types, strict=True) if kind == variable and isinstance(item, Value)]
+    alike = [item for item, kind in zip(inputs, types, strict=True) if kind == variable]
+    peers = [item for item in alike if isinstance(item, Value)]
     dtype = next((peer.dtype for peer in peers if peer.dtype is not None), None)
+    if not peers and len(alike) > 1 and not isinstance(literal, np.ndarray | np.generic):
+        arrays = [item.dtype for item in alike if isinstance(item, np.ndarray | np.generic)]
+        dtype = arrays[0] if arrays else np.dtype(np.float32) if float in map(type, alike) else None
     if dtype is None:
         allowed = schema.allowed_types[types[position]]
         if allowed == {"tensor(float)"}:
@@ -202,11 +240,14 @@ def _typed(op: str, schema: Signature | None, inputs: list[Any], position: int) 
 
 
 def converted(array: Array, dtype: DType) -> Array:
-    """`array` in `dtype`. Floats may round; anything else that changes a value is refused."""
+    """`array` in `dtype`. Floats may round, though not all to zero; anything else that changes a value is refused."""
     if array.dtype == dtype:
         return array
     with np.errstate(all="ignore"):
         result = array.astype(dtype)
-    if not np.array_equal(*((np.isfinite(result), np.isfinite(array)) if is_float(dtype) else (result, array))):
+    vanishes = is_float(dtype) and array.any() and not result.any()
+    if vanishes or not np.array_equal(
+        *((np.isfinite(result), np.isfinite(array)) if is_float(dtype) else (result, array))
+    ):
         raise UnsupportedError(f"the constant {np.array2string(array, threshold=6)} does not fit in {dtype}")
     return result

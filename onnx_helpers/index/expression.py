@@ -48,6 +48,9 @@ class Operand:
     def __pow__(self, other: Any) -> Expression:
         return op.Pow(self, other)
 
+    def __rpow__(self, other: Any) -> Expression:
+        return op.Pow(other, self)
+
     def __neg__(self) -> Expression:
         return op.Neg(self)
 
@@ -85,6 +88,13 @@ class Output(Operand):
     def __init__(self, expression: Expression, position: int) -> None:
         self.expression = expression
         self.position = position
+
+
+def is_several(made: Any) -> bool:
+    """Whether a replacement has one item for each output. A list of plain numbers is one constant."""
+    if isinstance(made, list | tuple):
+        return not all(isinstance(item, int | float | list) for item in made)
+    return isinstance(made, Expression) and len(made.outputs) > 1
 
 
 class Builder:

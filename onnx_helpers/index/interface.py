@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
 from numpy.typing import DTypeLike
 from onnx import ValueInfoProto, helper
 
-from ..core.errors import UnsupportedError
+from ..core.errors import UnsupportedError, UsageError
 from ..core.tensors import to_element_type
 from .fields import arrange
 from .node import Value
@@ -19,7 +20,13 @@ if TYPE_CHECKING:
 
 def declaration(name: str, dtype: DTypeLike, shape: Sequence[int | str | None] | None) -> ValueInfoProto:
     """A tensor's entry in the interface."""
-    return helper.make_tensor_value_info(name, to_element_type(dtype), shape)
+    try:
+        dims = None if shape is None else [dim.item() if isinstance(dim, np.generic) else dim for dim in shape]
+        return helper.make_tensor_value_info(name, dtype if isinstance(dtype, int) else to_element_type(dtype), dims)
+    except (TypeError, ValueError) as error:
+        raise UsageError(
+            f"{name!r} cannot be {dtype!r} of shape {shape!r}; give a dtype and a list of sizes or names"
+        ) from error
 
 
 def inferred_declaration(value: Value) -> ValueInfoProto:

@@ -180,7 +180,7 @@ class Node(Operand):
         schema = self.signature
         if schema is None:
             return default
-        if name in schema.inputs and (value := self.input(schema.inputs.index(name))):
+        if (position := schema.position(name)) is not None and (value := self.input(position)):
             array = value.const
             return value if array is None else array.tolist()
         return schema.defaults.get(name, default)

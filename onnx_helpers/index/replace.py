@@ -47,7 +47,7 @@ def redefine(old: Value, new: Value | Array, built: Collection[Node] = ()) -> Va
             scope.editor.inference.refresh(old)
             return old
         new = scope.add_const(new, old.name)
-    inside = [node for node in built if node in old.readers]
+    inside = [node for node in old.readers if node in built]
     is_fresh = new.producer in built and not new.is_used and not inside and not old.is_input
     if not (old.is_kept or is_fresh):
         scope.redirect(old, new, [node for node in old.readers if node not in inside])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 
 from ..core.attributes import make_attribute
-from ..core.errors import InvalidModelError, UnsupportedError, UsageError, not_found
+from ..core.errors import InvalidModelError, NotFoundError, UnsupportedError, UsageError, not_found
 from ..core.limits import MAX_NESTING
 from ..core.tensors import Array
 from ..core.walk import bodies, may_have_bodies, op_name
@@ -124,8 +124,14 @@ class Scope:
         return self.get(name) or (self.parent.resolve(name) if self.parent else self._own(name))
 
     def __getitem__(self, name: str) -> Value:
+        if not isinstance(name, str):
+            raise UsageError(f"expected the name of a tensor, not {name!r:.60}")
         value = self.get(name)
         if value is None or not (value.is_defined or value.is_used):
+            if owner := next(
+                (inner.owner for inner in self.walk() if inner is not self and name in inner.values), None
+            ):
+                raise NotFoundError(f"{name!r} is inside a body of {owner.name!r}; reach it through Graph.body")
             raise not_found("tensor", name, (known for known, value in self.values.items() if value.is_defined))
         return value
 

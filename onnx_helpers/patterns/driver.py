@@ -35,13 +35,15 @@ class Outcome(NamedTuple):
     refused: list[Refusal]
 
 
-def apply_rules(scope: Scope, rules: Iterable[Rule], where: Callable[[Node], bool] | None = None) -> Outcome:
+def apply_rules(
+    scope: Scope, rules: Iterable[Rule], where: Callable[[Node], bool] | None = None, *, ask_onnx: bool = False
+) -> Outcome:
     """Rewrite a graph and its bodies, in topological order and with earlier rules first. `where` picks the roots."""
-    return _Driver(scope, list(rules), where).run()
+    return _Driver(scope, list(rules), where, ask_onnx).run()
 
 
 class _Driver:
-    def __init__(self, scope: Scope, rules: list[Rule], where: Callable[[Node], bool] | None) -> None:
+    def __init__(self, scope: Scope, rules: list[Rule], where: Callable[[Node], bool] | None, ask_onnx: bool) -> None:
         self._by_op: dict[str, list[tuple[Rule, Pattern, Call]]] = {}
         for rule in rules:
             for pattern in rule.patterns:
@@ -50,7 +52,7 @@ class _Driver:
                         self._by_op.setdefault(op, []).append((rule, pattern, call))
         self._by_surroundings: dict[tuple[str | None, ...], list[tuple[Rule, Pattern, int]]] = {}
         self._reach = max((pattern.size for rule in rules for pattern in rule.patterns), default=0)
-        self._where = where
+        self._where, self._ask_onnx = where, ask_onnx
         self._stack = [node for each in scope.walk() for node in each.nodes][::-1]
         self._pending = set(self._stack)
         self._size = len(self._stack) + 100
@@ -93,7 +95,7 @@ class _Driver:
                 continue
             for match in attempts(pattern.root, value):
                 try:
-                    replacements, builder = prepare(rule, pattern, match)
+                    replacements, builder = prepare(rule, pattern, match, self._ask_onnx)
                 except Refused as refused:
                     refusal = Refusal(rule, node, refused.fault.kind, refused.fault.reason)
                     by_rule = self._refused.setdefault(node, {})

@@ -2,15 +2,14 @@
 
 from typing import Any
 
-import numpy as np
-
 from ..core.errors import Error, UnsupportedError, UsageError
-from ..index.build import Build, converted
-from ..index.expression import Expression, Operand
+from ..index.build import Build, checked_array, converted, literal_array
+from ..index.expression import Operand, is_several
 from ..index.node import Node, Value
 from ..index.replace import is_needless
 from ..runtime.support import has_kernel, type_name
 from ..shapes.dims import Dim, is_opaque, substitute, symbols
+from ..shapes.operators import objection
 from .matcher import Attempt, Fault
 from .parse import Pattern
 from .rule import Rule, Unmet
@@ -46,14 +45,19 @@ def propose(rule: Rule, pattern: Pattern, match: Attempt) -> Any:
     return proposal
 
 
-def prepare(rule: Rule, pattern: Pattern, match: Attempt) -> tuple[dict[Value, Any], Build]:
-    """Build a match's replacement beside it and check it. Commit it with `replace_all`, or discard the builder."""
+def prepare(rule: Rule, pattern: Pattern, match: Attempt, ask_onnx: bool = False) -> tuple[dict[Value, Any], Build]:
+    """Build a match's replacement beside it and check it. Commit it with `replace_all`, or discard the builder.
+
+    With `ask_onnx`, onnx checks each new node too: that is slow, and the tests do it for the stock rules.
+    """
     proposal = propose(rule, pattern, match)
     root, call = match.nodes[0]
     builder = Build(root.scope, root)
     try:
         replacements = {old: _built(builder, old, new) for old, new in _paired(root, call.output, proposal).items()}
         _check_new_nodes(builder.nodes, [node for node, _ in match.nodes])
+        for node in builder.nodes if ask_onnx else ():
+            _check_with_onnx(node)
         for old, new in replacements.items():
             _check_stands_in(old, new)
     except UnsupportedError as error:
@@ -84,10 +88,7 @@ def _check_nothing_else_reads(match: Attempt) -> None:
 
 def _paired(root: Node, position: int, proposal: Any) -> dict[Value, Any]:
     """Each output of the root that is in use, with what stands in for it."""
-    if isinstance(proposal, tuple | list) or (isinstance(proposal, Expression) and len(proposal.outputs) > 1):
-        offered = dict(enumerate(proposal))
-    else:
-        offered = {position: proposal}
+    offered = dict(enumerate(proposal)) if is_several(proposal) else {position: proposal}
     pairs = {}
     for index, old in enumerate(root.outputs):
         if old and (old.is_used or index == position):
@@ -100,9 +101,9 @@ def _paired(root: Node, position: int, proposal: Any) -> dict[Value, Any]:
 def _built(builder: Build, old: Value, new: Any) -> Any:
     if isinstance(new, Operand):
         return builder.value(new)
-    if not isinstance(new, np.ndarray | np.generic | int | float):
+    if isinstance(new, str):
         raise UsageError(f"it returned {new!r:.80}, and not an expression, a tensor or an array")
-    return np.asarray(new) if old.dtype is None else converted(np.asarray(new), old.dtype)
+    return literal_array(new) if old.dtype is None else converted(checked_array(new), old.dtype)
 
 
 def _check_new_nodes(nodes: list[Node], matched: list[Node]) -> None:
@@ -125,6 +126,12 @@ def _check_new_nodes(nodes: list[Node], matched: list[Node]) -> None:
         )
         if not ran_before and not has_kernel(node.op, node.scope.editor.opset, dtypes):
             raise UnsupportedError(f"onnxruntime cannot run {node.op} on {', '.join(map(str, chosen.values()))}")
+
+
+def _check_with_onnx(node: Node) -> None:
+    facts = [value.fact if value else None for value in node.inputs]
+    if not node.bodies and (problem := objection(node, facts, node.scope.editor.opsets)):
+        raise UnsupportedError(f"the replacement's {node.op} is not valid: {problem}")
 
 
 def _check_stands_in(old: Value, new: Any) -> None:

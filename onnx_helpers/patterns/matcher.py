@@ -1,5 +1,6 @@
 """Matching a pattern at a node. Allowed a few faults, the same matcher finds the near misses."""
 
+import copy
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import permutations
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.schemas import BROADCASTING, COMMUTATIVE
+from ..core.schemas import BROADCASTING, COMMUTATIVE, newest_signature
 from ..index.node import Node, Value
 from .settings import default, holds_number, means, setting
 from .terms import Call, Either, Literal, Name, Named, Term
@@ -136,6 +137,8 @@ def _call(term: Call, node: Node, at: Attempt) -> Iterator[Attempt]:
     if term.is_chain:
         yield from _chain(term, node, at)
         return
+    if len(term.parts) > len(node.inputs) and (older := _as_attributes(term, node)):
+        term = older
     count = len(term.parts)
     inputs = (node.inputs + [None] * count)[:count]
     peers = node.inputs if node.op in BROADCASTING else ()
@@ -147,6 +150,22 @@ def _call(term: Call, node: Node, at: Attempt) -> Iterator[Attempt]:
             else:
                 for checked in _no_more_inputs(term, node, found):
                     yield from _settings(term, node, checked)
+
+
+def _as_attributes(term: Call, node: Node) -> Call | None:
+    """`Clip(x, 0, 6)` for an opset that has `min` and `max` as attributes."""
+    schema = node.signature
+    if schema is None or len(schema.inputs) > 1 or schema.variadic or not (newest := newest_signature(node.op)):
+        return None
+    moved = dict(zip(newest.inputs[1:], term.parts[1:], strict=False))
+    numbers = {
+        name: part for name, part in moved.items() if isinstance(part, Literal) and name in schema.attribute_kinds
+    }
+    if not moved or numbers != moved:
+        return None
+    older = copy.copy(term)
+    older.parts, older.settings = term.parts[:1], term.settings | numbers
+    return older
 
 
 def _each(
@@ -191,7 +210,9 @@ def _no_more_inputs(term: Call, node: Node, at: Attempt) -> list[Attempt]:
         schema = node.signature
         name = schema.inputs[position] if schema and not schema.variadic and position < len(schema.inputs) else ""
         usual = default(node, name)
-        if name not in term.settings and (usual is None or not means(node, name, node.param(name), usual)):
+        if term.settings.keys().isdisjoint((name, name.lower())) and (
+            usual is None or not means(node, name, node.param(name), usual)
+        ):
             return at.faulting(term, f"input {position}", f"{node.name!r} also reads {value.name!r}")
     return [at]
 

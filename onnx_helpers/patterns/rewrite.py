@@ -55,7 +55,7 @@ def rewrite(model: Model, *rules: Rule | Iterable[Rule]) -> RewriteReport:
     """
     flat = [checked(each) for given in rules for each in (given if _is_group(given) else [given])]  # type: ignore[union-attr]
     with editing(model) as scope:
-        outcome = apply_rules(scope, flat)
+        outcome = apply_rules(scope, flat, ask_onnx=True)
     refused = Counter(refusal.rule.name for refusal in outcome.refused)
     return RewriteReport({each.name: outcome.fired[each.name] for each in flat}, dict(refused))
 

@@ -47,9 +47,12 @@ def means(node: Node, name: str, given: Any, wanted: Any) -> bool:
         return True
     if name in ("axis", "axes"):
         rank = _rank(node.output if node.op == "Unsqueeze" else node.input(0))
-        if not rank or node.op in ("Flatten", "OneHot"):  # whose axes count up to the rank itself
+        if rank is None or node.op in ("Flatten", "OneHot"):  # whose axes count up to the rank itself
             return False
-        return np.array_equal(np.mod(given, rank), np.mod(wanted, rank))
+        first, second = ([axis + rank * (axis < 0) for axis in np.ravel(axes)] for axes in (given, wanted))
+        return first == second if node.op in ("Slice", "Pad", "Resize") else sorted(first) == sorted(second)
+    if isinstance(given, list) and len(given) == 1 and not isinstance(wanted, list):
+        return bool(given[0] == wanted)  # TopK's k
     if isinstance(given, float) and isinstance(wanted, float):
         return holds_number(np.array(given, np.float32), wanted)
     return False

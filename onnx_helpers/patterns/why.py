@@ -14,7 +14,7 @@ from .parse import Pattern, underline
 from .rewrite import attempts_at, checked
 from .rule import Rule
 
-_FAULTS_ALLOWED = 2
+_FAULTS_ALLOWED = (2, 4)  # the second only where the first finds nothing
 _PRINTED = 10
 
 
@@ -102,14 +102,16 @@ def _nearest(rule: Rule | None, patterns: list[Pattern], node: Node) -> _Near | 
         return min(
             refused, key=lambda near: ("opset", "replacement", "need", "outside").index(near.attempt.faults[0].kind)
         )
-    faulty = (_Near(node, *each) for each in attempts_at(node, patterns, _FAULTS_ALLOWED))
-    return max(faulty, key=lambda near: near.depth, default=None)
+    for allowance in _FAULTS_ALLOWED:
+        if faulty := [_Near(node, *each) for each in attempts_at(node, patterns, allowance)]:
+            return max(faulty, key=lambda near: near.depth)
+    return None
 
 
 def _refusal(rule: Rule | None, pattern: Pattern, attempt: Attempt) -> Fault | None:
     try:
         if rule:
-            prepare(rule, pattern, attempt)[1].discard()
+            prepare(rule, pattern, attempt, ask_onnx=True)[1].discard()
     except Refused as refused:
         return refused.fault
     return None

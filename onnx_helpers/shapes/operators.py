@@ -14,6 +14,7 @@ from .registry import FUNCTIONS, Operation
 
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 """What a shape function raises on a node that breaks its schema, so that none has to check for that."""
+_OBJECTIONS = (checker.ValidationError, shape_inference.InferenceError)
 
 
 def infer(node: Operation, inputs: Sequence[Fact | None], opsets: Mapping[str, int]) -> Sequence[Fact]:
@@ -23,9 +24,20 @@ def infer(node: Operation, inputs: Sequence[Fact | None], opsets: Mapping[str, i
         found = function(node, *inputs) if function and (not since or opsets.get("", 0) >= since) else None
         if found is None:
             return _ask_onnx(node, inputs, opsets)
-    except _MALFORMED:
+    except (*_MALFORMED, *_OBJECTIONS, defs.SchemaError, RuntimeError):
         return ()
     return (found,) if isinstance(found, Fact) else found
+
+
+def objection(node: Operation, inputs: Sequence[Fact | None], opsets: Mapping[str, int]) -> str | None:
+    """What onnx's own check of a node without bodies finds wrong with it."""
+    try:
+        _ask_onnx(node, inputs, opsets)
+    except _OBJECTIONS as error:
+        return str(error).rpartition("Error] ")[2].partition("\n")[0]
+    except (*_MALFORMED, defs.SchemaError, RuntimeError):
+        pass
+    return None
 
 
 def _ask_onnx(node: Operation, inputs: Sequence[Fact | None], opsets: Mapping[str, int]) -> Sequence[Fact]:
@@ -40,11 +52,8 @@ def _ask_onnx(node: Operation, inputs: Sequence[Fact | None], opsets: Mapping[st
     proto.CopyFrom(node.proto)
     proto.domain = domain
     imports = [helper.make_opsetid(*entry) for entry in opsets.items()]
-    try:
-        schema = defs.get_schema(op_type, opsets[domain], domain)
-        found = shape_inference.infer_node_outputs(schema, proto, {"": TypeProto(), **types}, data, None, imports)
-    except (defs.SchemaError, checker.ValidationError, shape_inference.InferenceError, RuntimeError):
-        return ()
+    schema = defs.get_schema(op_type, opsets[domain], domain)
+    found = shape_inference.infer_node_outputs(schema, proto, {"": TypeProto(), **types}, data, None, imports)
     facts = [of_type(found[name], names) if name in found else UNKNOWN for name in proto.output]
     return [_without_zeros(fact) for fact in facts] if names else facts
 

@@ -160,7 +160,15 @@ class _Walk:
             now.producer in self.marks and now not in self._matched
         )
         unknown = not (was.is_defined and now.is_defined) or was.name in was.scope.sparse
-        return "" if explained or unknown or self._same.get(was) is now else f"was {was.name!r}, is {now.name!r}"
+        return (
+            ""
+            if explained or unknown or self._same.get(was) is now
+            else f"came from {_source(was)}, comes from {_source(now)}"
+        )
+
+
+def _source(value: Value) -> str:
+    return f"{value.producer.op} {value.producer.name!r}" if value.producer else repr(value.name)
 
 
 def _attribute_of(body: Scope) -> str:

@@ -80,7 +80,8 @@ def test_split_and_merge_give_the_model_back(cli):
         ("compare pair.onnx pair.onnx --feeds model.onnx", "for which input"),
         ("compare model.onnx model.onnx --feeds model.onnx", "plain arrays"),
         ("compare model.onnx model.onnx --feeds .", "holds no"),
-        ("inspect model.onnx --html no/such/folder.html", "cannot write"),
+        ("simplify model.onnx out.onnx --html no/such/folder.html", "cannot write"),
+        ("inspect model.onnx --html model.onnx", "would write a page over"),
     ],
 )
 def test_bad_input_exits_with_2_and_a_message(cli, line, message):

@@ -1,3 +1,5 @@
+import pickle
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -44,6 +46,13 @@ def results(g, **feeds):
         (lambda g: g.replace("relu", op.Abs("x") * 2), [[6, 15], [-2, -4]]),
         (lambda g: g.replace("relu", np.float32([1, 1])), [[4, 6], [-1, -1]]),
         (lambda g: g.replace("neg", onnx.helper.make_node("Abs", ["x"], ["z"])), [[2, 9], [1, 2]]),
+        (lambda g: g.replace("relu", [1, 2]), [[4, 9], [-1, -2]]),
+        (lambda g: g.replace("relu", op.Abs("x", name="relu", outputs="a")), [[4, 9], [-1, -2]]),
+        (lambda g: g.rewire("w", np.ones(2)), [[1, 3], [0, -2]]),
+        (lambda g: g.insert(lambda a: a - op.ReduceSum(a, axes=0), after="a"), [[-2, 3], [2, 0]]),
+        (lambda g: g.insert(lambda a: a - op.TopK(a, k=1, outputs=2), after="a"), [[-2, 3], [2, 0]]),
+        (lambda g: g.insert(lambda a: op.Where(op.Less(a, 1), np.float32(1), 0), after="a"), [[4, 3], [-1, 0]]),
+        (lambda g: g.insert(lambda a: a / "z", after="a") and g.replace("neg", [2, 2]), [[2, 6], [2, 2]]),
         (lambda g: g.rewire("a", "x", readers="neg"), [[2, 9], [1, -2]]),
         (lambda g: g.rewire("a", op.Neg("a")), [[2, -3], [0, 2]]),
         (lambda g: g.set_const("w", [5, 5], readers="add"), [[5, 11], [0, -2]]),
@@ -75,6 +84,12 @@ def test_an_edit_does_what_it_says_and_keeps_the_outputs(edit, expected):
         (lambda g: g.insert(lambda a: op.Cast(a, to=np.int32) * 0.5, after="a"), "does not fit in int32"),
         (lambda g: g.replace("relu", op.Neg("a")), "use Graph.insert"),
         (lambda g: g.rewire("a", "y", readers="mul"), "computed from it"),
+        (lambda g: g.rewire("y", "a"), "no node reads"),
+        (lambda g: g.replace("relu", ["x", "w"]), "has 1 outputs"),
+        (lambda g: g.insert(lambda a: op.Cast(a, to=np.float16) + 1e-12, after="a"), "does not fit in float16"),
+        (lambda g: g.add(op.Concat(["a", "b"], axis=0)), "is not a tensor"),
+        (lambda g: g.add_input("k", "abc", "float33"), "give a dtype"),
+        (lambda g: g.consumers(g.node("relu")), "expected the name of a tensor"),
         (lambda g: g.set_attrs("relu", alpha=1), "no attribute of Relu"),
         (lambda g: g.remove(onnx.helper.make_node("Relu", ["x"], ["a"], "relu")), "is a copy"),
         (lambda g: g.reorder(outputs=["q"]), "no output is named"),
@@ -238,6 +253,24 @@ def test_a_hand_edit_inside_an_editing_block_is_caught():
     g = oh.Graph(parse(CHAIN))
     with pytest.raises(oh.UsageError, match="'neg' changed by hand"), g.editing():
         g.node("neg").input[0] = "x"
+
+
+def test_a_hand_edit_of_an_attribute_that_the_block_has_read_is_caught():
+    g = oh.Graph(parse("(float[2] x) => (float[2] y) { y = LeakyRelu<alpha=0.1>(x) }"))
+    with pytest.raises(oh.UsageError, match="changed by hand"), g.editing():
+        g.node("y").attribute[0].f = g.attrs("y")["alpha"] * 2
+
+
+def test_an_output_is_declared_anew():
+    g = oh.Graph(parse(CHAIN))
+    g.insert(lambda y: op.Cast(y, to=np.int32), after="y")
+    g.add_output("y")
+    assert results(g) == [[2, 9], [0, -2]]
+
+
+def test_a_graph_with_weights_on_disk_can_be_pickled(tmp_path):
+    oh.save(oh.sample_model(), tmp_path / "model.onnx")
+    assert pickle.loads(pickle.dumps(oh.load(tmp_path / "model.onnx"))).model == oh.sample_model()
 
 
 def test_a_copy_is_independent():

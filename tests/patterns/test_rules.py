@@ -145,6 +145,8 @@ MISSES = [
     (oh.rule("Relu(x)")(lambda x: op.Cast(x * 2, to=np.int32)), unary("y = Relu(x)"), None, "the replacement is int32"),
     (oh.rule("Relu(x)")(lambda x: op.Transpose(x)), unary("y = Relu(x)"), None, "has the shape [4, 2]"),
     (oh.rule("Relu(x)")(lambda x: op.Transpose(x)), unary("y = Relu(x)", shape="[N,M]"), None, "has the shape [M, N]"),
+    (oh.rule("Relu(x)")(lambda x: op.Softmax(x, axis=5)), unary("y = Relu(x)"), None, "Softmax is not valid"),
+    (oh.rule("Softmax(x, axis=2)")(lambda x: x), unary("y = Softmax<axis=0>(x)"), "axis=2", "is 0"),
     (oh.rule("Relu(x)")(lambda x: op.Not(x)), unary("y = Relu(x)"), None, "Not does not take float32"),
     (oh.rule("Relu(x)")(lambda x: x + op.Cast(x, to=np.int32)), unary("y = Relu(x)"), None, "both float32 and int32"),
     (
@@ -226,6 +228,18 @@ def test_a_faulty_rule_is_named_and_the_model_is_left_alone(function, message):
 def test_a_bad_pattern_is_refused_when_the_rule_is_defined(pattern, message):
     with pytest.raises(oh.UsageError, match=message):
         oh.rule(pattern)(lambda x: x)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "model"),
+    [
+        ("Clip(x, 0, 6)", unary("y = Clip<min=0.0, max=6.0>(x)", opset=10)),
+        ("TopK(x, k=4)", unary("y, i = TopK(x, k)", "int64[1] k = {4}")),
+        ("ReduceMean(x, axes=[0, 1])", unary("y = ReduceMean<axes=[-1, 0]>(x)", result="[1,1]")),
+    ],
+)
+def test_a_setting_matches_however_it_is_spelled(pattern, model):
+    assert len(oh.match(model, pattern)) == 1
 
 
 def test_alternatives_rests_and_later_outputs():
