@@ -141,12 +141,28 @@ def test_what_cannot_be_lowered_stays_in_place_with_its_reason(op, middle):
     assert any((group.where, group.op) == ("model", op) and group.reason for group in lowered.left)
 
 
-def test_an_operator_of_another_domain_stays_and_the_check_says_that_it_could_not_run():
-    model = around("b = custom.Magic(a)", domains={"custom": 1})
-    model.graph.value_info.append(onnx.helper.make_tensor_value_info("b", 1, [1, 5, 4]))
+@pytest.mark.parametrize("op", ["com.microsoft.FastGelu", "custom.Magic"], ids=["observed", "declared"])
+def test_lowering_goes_on_behind_an_operator_of_another_domain(op):
+    domain, _, name = op.rpartition(".")
+    model = around(f"f = {op}(a)  r = Relu(f)  s = Sigmoid(r)  b = Tanh(s)", domains={domain: 1})
+    if domain == "custom":
+        model.graph.value_info.append(onnx.helper.make_tensor_value_info("f", 1, [1, 5, 4]))
     lowered = oh.lower(model)
-    assert "Magic" in [op for stage in lowered.stages for op in ops(stage.model)]
-    assert (lowered.comparison, lowered.notes[-1][:11]) == (None, "Not checked")
+    assert (name in ops(lowered.model), ops(lowered.model).count("Conv"), len(lowered.after.segments)) == (True, 2, 2)
+    assert lowered.notes[0] == "These shapes are taken as fixed: f"
+    assert lowered.notes[-1].startswith("Not checked") if domain == "custom" else lowered.comparison.agrees
+
+
+def test_what_follows_an_operator_of_unknown_shape_goes_to_the_host():
+    lowered = oh.lower(around("b = custom.Magic(a)", domains={"custom": 1}))
+    assert (ops(lowered.model), ops(lowered.post)[-2:]) == (["Conv"], ["Magic", "MatMul"])
+
+
+def test_the_result_does_not_lean_on_the_argument():
+    model = parse("(float[1,64,4,4] x) => (float[1,64,4,4] y) { y = Conv(x, w) }", w=(64, 64, 1, 1))
+    kept, lowered = copy(model), oh.lower(model, check=False)
+    model.graph.initializer[0].raw_data = bytes(64 * 64 * 4)
+    assert_agrees(kept, lowered)
 
 
 def test_a_refused_node_at_the_end_goes_to_the_host_with_what_follows():

@@ -113,9 +113,52 @@ class Program:
         weights = self.floats(4, shape[1], *[3] * (len(shape) - 2))
         return self.add("Conv", [x, weights, self.floats(4)], (shape[0], 4, *shape[2:]), pads=[1, 1] * (len(shape) - 2))
 
+    def einsum(self, x, shape, axis):
+        """Each axis is kept, shared or summed, with a constant or with the tensor itself."""
+        letters = "abcdef"[: len(shape)]
+        sizes = dict(zip(letters + letters.upper(), shape * 2, strict=True)) | {"z": 3}
+        summed = {letters[axis], self.pick(letters)}
+        if self.pick([0, 1]):
+            term = self.random.permutation([each for each in letters if each in summed or self.pick([0, 1])] + ["z"])
+            other = self.floats(*(sizes[each] for each in term))
+        else:
+            term = [
+                each.upper() if each not in summed and at == len(shape) - 1 else each for at, each in enumerate(letters)
+            ]
+            other = self.add("Tanh", [x], shape)
+        result = self.random.permutation(sorted({*letters, *term} - summed))
+        equation = f"{letters},{''.join(term)}->{''.join(result)}"
+        return self.add("Einsum", [x, other], [sizes[each] for each in result], equation=equation) if len(result) else x
+
+    def split(self, x, shape, axis):
+        if shape[axis] < 2:
+            return x
+        y = self.add(
+            "Split",
+            [x, self.const([shape[axis] - 1, 1])],
+            (*shape[:axis], shape[axis] - 1, *shape[axis + 1 :]),
+            axis=axis,
+        )
+        self.nodes[-1].output.append(f"{y}b")
+        return self.add("Mul", [y, f"{y}b"], self.shapes[y])
+
+    def spatial(self, x, shape, axis):
+        if len(shape) not in (3, 4):
+            return x
+        window = {"kernel_shape": [3] * (len(shape) - 2), "pads": [1, 1] * (len(shape) - 2)}
+        pooled = self.add("MaxPool", [x], shape, **window)
+        return self.add(
+            "BatchNormalization", [pooled, *(self.const(np.ones(shape[1], "float32") / n) for n in range(1, 5))], shape
+        )
+
+    def resize(self, x, shape, axis):
+        scales = [2 if each == axis else 1 for each in range(len(shape))]
+        return self.add("Resize", [x, "", self.const(np.float32(scales))], np.multiply(shape, scales))
+
     def model(self):
         steps = [self.reshape, self.transpose] * 2 + [self.expand, self.tile, self.linear, self.product, self.scale]
         steps += [self.combine, self.softmax, self.reduce, self.slice, self.gather, self.concat, self.pad, self.conv]
+        steps += [self.einsum, self.split, self.spatial, self.resize]
         x = "x"
         for step in [self.linear, *(self.pick(steps) for _ in range(8)), self.linear]:
             shape = self.shapes[x]

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 
 from ...graph.access import editing, indexed
 from ...graph.graph import Graph
+from ...index.costs import multiply_accumulates
 from ...index.interface import remove_input, remove_output, reorder
 from ...index.node import Node
 from ...index.scope import Scope
@@ -31,6 +33,9 @@ def concluded(attempt: Attempt, before: Audit, operators: Counter[str], target: 
     device = indexed(stages.model)
     after = count_operators(device)
     counts = {op: (operators[op], after[op]) for op in sorted(operators | after)}
+    work, hosted = (sum(map(multiply_accumulates, each)) for each in (attempt.scope.nodes, chain(*attempt.host)))
+    if hosted > work / 100:
+        notes = [*notes, f"The host does {hosted / work:.0%} of the multiply-accumulates"]
     return Lowered(
         before=before,
         after=audit_scope(device, target),
@@ -58,7 +63,7 @@ def _stages(attempt: Attempt) -> Stages:
                 scope.prune([own])
         for value in [value for value in scope.inputs if not value.is_used]:
             remove_input(scope, value)
-        reorder(scope, outputs=[value for head in attempt.heads if (value := scope.get(head.name))])
+        reorder(scope, outputs=list(filter(None, (scope.get(head.name) for head in attempt.heads))))
     return Stages(_if_any(pre), model, _if_any(post))
 
 

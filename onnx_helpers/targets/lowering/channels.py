@@ -33,10 +33,8 @@ def wanted_channels(nodes: Sequence[Node]) -> dict[Value, int]:
 def _wishes(node: Node, after: int | None) -> Sequence[int | None]:
     """The axis for each input, given the one for the output."""
     if node.op in _AXES_STAY:
-        return [
-            after if value and (node.op != "Gather" or value.rank == node.output.rank) else None
-            for value in node.inputs
-        ]
+        keeps_rank = node.op != "Gather" or node.reads[0].rank == node.output.rank
+        return [after] * len(node.inputs) if keeps_rank else []
     if node.op in RESHAPING:
         return [None if after is None else _before_reshaping(node, after)]
     if node.op in SPATIAL or node.op == "InstanceNormalization":
@@ -51,14 +49,8 @@ def _wishes(node: Node, after: int | None) -> Sequence[int | None]:
             return [next((axis for axis in axes_of(term) if term[axis] not in result), None) for term in terms]
         case "Softmax" | "LogSoftmax":
             return [axis_of(node, node.param("axis"))]
-        case "ReduceMean" | "ReduceSum":
-            return [
-                after
-                if node.param("keepdims") and after is not None
-                else next(iter(reduced_axes(node)), None)
-                if node.param("keepdims")
-                else None
-            ]
+        case "ReduceMean" | "ReduceSum" if node.param("keepdims"):
+            return reduced_axes(node)[:1] if after is None else [after]
     return []
 
 

@@ -43,8 +43,8 @@ def connect(
         inherit(heirs[::-1], [node])
     fresh = {heir for heirs in made.values() for heir in heirs}
     for real, value in twins.items():
-        if (node := real.producer) and node in fresh and not (value.is_defined or real.is_kept):
-            scope.set_output(node, node.outputs.index(real), value)
+        if (maker := real.producer) and maker in fresh and not (value.is_defined or real.is_kept):
+            scope.set_output(maker, maker.outputs.index(real), value)
             scope.redirect(real, value)
     for real, value in sources.items():
         if real.producer in fresh and not real.is_kept:

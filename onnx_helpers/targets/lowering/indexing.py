@@ -48,7 +48,7 @@ def _as_rows(source: Held, shape: tuple[int, ...]) -> Held:
 def _picked(node: Node, numbers: Sequence[Array], indices: Array) -> Array:
     data = numbers[0]
     if node.op.endswith("Elements"):
-        places = list(np.indices(indices.shape, sparse=True))
+        places: list[Array] = list(np.indices(indices.shape, sparse=True))
         places[node.param("axis")] = indices
     else:
         need(not node.param("batch_dims"), "it has batch_dims")

@@ -4,19 +4,23 @@ from collections.abc import Iterable, Iterator
 from textwrap import shorten
 from typing import Literal
 
+from onnx import ModelProto
+
 from ...core.errors import RunError, UsageError
-from ...graph.access import Source, copied, editing, indexed
+from ...graph.access import Source, as_graph, copied, editing, indexed, stored
 from ...graph.graph import Graph
 from ...graph.state import collector_paused
 from ...index.scope import Scope
 from ...patterns.rule import Rule
 from ...pipeline.compare import compare
+from ...storage.weightless import weightless
 from .. import catalog
 from ..audit import audit_scope
 from ..profile import Target, layout
 from .account import concluded, count_operators
 from .attempt import Attempt, Job
 from .floats import widen_halves
+from .opaque import opaque_types, pin_types
 from .prepare import InputShapes, fix_inputs, prepare
 from .replacements.catalog import APPROXIMATIONS
 from .result import Lowered
@@ -57,23 +61,31 @@ def lower(
 
 
 def _lowered(model: Source, job: Job, input_shapes: InputShapes | None) -> Lowered:
-    original = copied(model)
+    # A proto lends its weights, so that each further copy is cheap.
+    original = as_graph(weightless(stored(model))) if isinstance(model, ModelProto) else copied(model)
     with editing(original) as scope:
         frozen = fix_inputs(scope, input_shapes)
     before, operators = audit_scope(scope, job.target), count_operators(scope)
+    types = opaque_types(scope, trust_declared=not input_shapes)
     prepared = copied(original)
     with editing(prepared) as scope:
-        fired = prepare(scope, job.target, approximate=bool(job.approximations))
+        pin_types(scope, types)
+        fired = prepare(scope, job)
         batches = _batches(scope, job.target)
-    notes = [f"These inputs had defaults, and are constants now: {shorten(', '.join(frozen), 100)}"] if frozen else []
     attempts = _attempts(prepared, job, batches)
     gains = (each for each in attempts if len(each.refused) < min(len(before.findings) + 1, len(each.device)))
     if best := min(gains, key=lambda each: each.shortfall, default=None):
         best.fired += fired
+        listed = {"These inputs had defaults, and are constants now": frozen, "These shapes are taken as fixed": types}
+        notes = [f"{words}: {shorten(', '.join(names), 100)}" for words, names in listed.items() if names]
     else:
         best = Attempt(indexed(copied(model)), job)
+        before = audit_scope(best.scope, job.target)
         notes = ["The model is as it was: every rewrite left the device nothing to run, or more to refuse"]
-    return concluded(best, before, operators, job.target, notes)
+    result = concluded(best, before, operators, job.target, notes)
+    for stage in result.stages if isinstance(model, ModelProto) else ():
+        stored(stage).complete()
+    return result
 
 
 def _batches(scope: Scope, target: Target) -> list[int | None]:

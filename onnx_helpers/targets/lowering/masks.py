@@ -106,7 +106,7 @@ def _where_as_arithmetic(node: Node, survey: Survey) -> Any:
     if condition in survey.late or dtype is None or dtype.kind != "f":
         return None
     zero, one = np.zeros((), dtype), np.ones((), dtype)
-    terms = []
+    terms: list[Any] = []
     for branch, other, turn in zip(branches, branches[::-1], (1, -1), strict=True):
         is_drowned = _is_all(other, -np.inf)
         if branch not in survey.late:

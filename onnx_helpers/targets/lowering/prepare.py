@@ -24,8 +24,10 @@ from ...surgery.extract import assemble
 from ...surgery.split import working_nodes
 from ..faults import judged
 from ..profile import Target, conditions, layout
+from .attempt import Job
 from .floats import clamp_masks, widen_halves
 from .masks import masks_to_arithmetic
+from .replacements.apply import LAYOUT_FAULTS, replace_refused
 from .spelling import SPELLINGS
 
 InputShapes = Mapping[str, Sequence[int]]
@@ -61,16 +63,18 @@ def _template(value: Value) -> Sequence[object]:
     return ["..."] if shape is None else ["?" if dim is None else dim for dim in shape]
 
 
-def prepare(scope: Scope, target: Target, *, approximate: bool) -> Counter[str]:
+def prepare(scope: Scope, job: Job) -> Counter[str]:
     """Fold and tidy, and spell out what hides work from the host or from layouts. Counts the rules used."""
+    target = job.target
     _tidy(scope)
     if _fold_the_rest(scope, target):
         _tidy(scope)
     if scope.editor.opset < _OLDEST_OPSET:
         convert_opset(scope, _OLDEST_OPSET)
         _tidy(scope)
-    fired = apply_rules(scope, SPELLINGS, lambda node: node.scope is scope and bool(judged(node, target))).fired
-    if approximate and conditions(target, "Cast") is None:
+    fired = replace_refused(scope, target, job.rules, LAYOUT_FAULTS)
+    fired += apply_rules(scope, SPELLINGS, lambda node: node.scope is scope and bool(judged(node, target))).fired
+    if job.approximations and conditions(target, "Cast") is None:
         fired[widen_halves.__name__] = widen_halves(scope)
     if fired.total():
         _tidy(scope)

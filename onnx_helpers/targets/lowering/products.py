@@ -77,9 +77,8 @@ def _convolutions(site: Site, x: _Factor, weights: _Factor, shape: Shape) -> Ite
     summed = {name for name in weights.axes if name >= 0}
     shared = weights.axes & x.axes - summed
     sizes = [{name: each.held.shape[axis] for axis, name in each.names.items()} for each in (x, weights)]
-    if any(digit.axis in shared for digit in x.layouts[0].n) or any(
-        sizes[0][n] != sizes[1][n] for n in shared | summed
-    ):
+    is_broadcast = any(sizes[0][name] != sizes[1][name] for name in shared | summed)
+    if is_broadcast or any(digit.axis in shared for digit in x.layouts[0].n):
         return None
     features = whole(shape, *sorted(weights.axes - x.axes))
 
@@ -114,7 +113,7 @@ class _Product(NamedTuple):
 
 def _batched(site: Site, a: _Factor, b: _Factor, shape: Shape, channel: int | None) -> Held:
     def cost(way: _Product) -> float:
-        is_misplaced = way.equation and channel is not None and not way.result.put(2, ()).put(3, ()).along([channel])
+        is_misplaced = way.equation and channel is not None and channel not in {d.axis for d in way.result.c}
         moves = sum(factor.cost(layout) for factor, layout in way.operands)
         return moves + bool(is_misplaced) * TRANSPOSE_COST * math.prod(shape)
 
@@ -122,9 +121,8 @@ def _batched(site: Site, a: _Factor, b: _Factor, shape: Shape, channel: int | No
     need(best and math.isfinite(cost(best)), BATCH_IN_THE_WAY)
     assert best
     reals = [factor.real(layout) for factor, layout in best.operands]
-    return site.hold(
-        op.Einsum(*reals, equation=best.equation) if best.equation else op.MatMul(*reals), best.result, shape
-    )
+    result = op.Einsum(*reals, equation=best.equation) if best.equation else op.MatMul(*reals)
+    return site.hold(result, best.result, shape)
 
 
 def _products(site: Site, a: _Factor, b: _Factor, shape: Shape) -> Iterator[_Product]:
@@ -135,11 +133,8 @@ def _products(site: Site, a: _Factor, b: _Factor, shape: Shape) -> Iterator[_Pro
         for lead, other in ((first, second), (second, first)):
             # An axis along which the lead only broadcasts lies as the other has it.
             rest = other.without({digit.axis for digit in lead.digits})
-            n, heads, depth = (
-                lead.n + rest.n,
-                rest.along(shared) + lead.along(shared),
-                lead.along(summed) + rest.along(summed),
-            )
+            n, heads = lead.n + rest.n, rest.along(shared) + lead.along(shared)
+            depth = lead.along(summed) + rest.along(summed)
             if extent(n + heads + rows + columns) != math.prod(shape) or (lead.n and rest.n):
                 continue
             if site.demands.products == "Einsum":
@@ -174,7 +169,7 @@ def _gemm(node: Node, site: Site) -> Held:
 def _einsum(node: Node, site: Site) -> Held:
     *terms, result = einsum_terms(node)
     if len(terms) == 2:
-        return contracted(node, site, *terms, result)
+        return contracted(node, site, terms[0], terms[1], result)
     need(len(terms) == 1, "it has more than two operands")
     need(len(terms[0]) == len(set(result)), "it sums over, or takes a diagonal of, its one operand")
     return site[node.input(0)].transposed([terms[0].index(label) for label in result])

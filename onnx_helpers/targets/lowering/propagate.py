@@ -89,9 +89,7 @@ def _lower(node: Node, site: Site) -> None:
         need(takes_any_type or _is_static_float(value), f"it works on {value.dtype or 'an unknown type'}")
     need(node.op == "Concat" or all(static_shape(node.input(0))), "a tensor is empty")
     results = HANDLERS[node.op](node, site)
-    for value, held in zip(node.outputs, [results] if isinstance(results, Held) else results, strict=False):
-        if value:
-            site.held[value] = held
+    site.held.update(zip(filter(None, node.outputs), [results] if isinstance(results, Held) else results, strict=True))
 
 
 def _adopt(node: Node, site: Site) -> None:

@@ -102,15 +102,8 @@ def _instance_norm(node: Node, site: Site) -> Held:
     need(len(given) == 2, "its scale or bias is computed at run time")
 
     def spread(layout: Layout) -> Layout:
-        upper = layout.put(W, ()).along(space)
-        return Layout.of(
-            [
-                layout.n,
-                layout.along([batch]) + whole(x.shape, channel),
-                upper,
-                layout.put(C, ()).put(H, ()).along(space),
-            ]
-        )
+        rows, columns = ([d for d in group if d.axis in space] for group in (layout.c + layout.h, layout.w))
+        return Layout.of([layout.n, layout.along([batch]) + whole(x.shape, channel), rows, columns])
 
     layout = ranked(map(spread, clear_of_batch(x, [channel, *space])), x.cost)[0]
     copies = extent(layout.along([batch]))

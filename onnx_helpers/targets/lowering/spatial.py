@@ -66,9 +66,8 @@ def _conv(node: Node, site: Site) -> Held:
     if len(shape) != 4 or node.param("group") != 1 or not (weights and weights.is_const):
         return _on_maps(node, site)
     natural = _maps(node, x)[0]
-    layout = ranked(
-        [natural, *(natural.put(C, each.along([-3])) for each in x.layouts if not natural.along([-4]))], x.cost
-    )[0]
+    shuffled = [] if natural.along([-4]) else [natural.put(C, each.along([-3])) for each in x.layouts]
+    layout = ranked([natural, *shuffled], x.cost)[0]
     if layout == natural:
         return _on_maps(node, site)
     kernel = site.constant(weights, *Layout.natural(static_shape(weights)).put(C, layout.c))
@@ -115,9 +114,8 @@ def _resize(node: Node, site: Site) -> Held:
 
 def _pad(node: Node, site: Site) -> Held:
     x, shape = site[node.input(0)], static_shape(node.output)
-    filler = setting(node, "constant_value")
-    setting(node, "pads"), setting(node, "axes")
-    amounts = pads(node)
+    need(all(value.is_const for value in node.inputs[1:] if value), "its pads are computed at run time")
+    amounts, filler = pads(node), node.param("constant_value")
     ends = {axis: (amounts[axis - len(shape)], amounts[axis]) for axis in axes_of(shape)}
     changed = [axis for axis, pair in ends.items() if any(pair)]
     for pair in (changed[at : at + 2] for at in range(0, len(changed), 2)):

@@ -62,7 +62,7 @@ class Held:
         """The real tensor that holds it in this layout. Data is moved only the first time."""
         if self.origin and self.is_const:
             return self.site.constant(self.origin, *layout)
-        if self.origin and math.isinf(self.cost(layout) if self.views else math.inf):
+        if self.origin and not (self.views and math.isfinite(self.cost(layout))):
             real = self.site.enter(self.origin, layout)
         else:
             real, way = min(
