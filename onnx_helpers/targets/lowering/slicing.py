@@ -100,7 +100,8 @@ def _split(node: Node, site: Site) -> list[Held]:
     shapes = [static_shape(value) for value in node.outputs]
     frame, real = _frames([x], axis)[0]
     sizes = [shape[axis] * extent(frame[real]) for shape in shapes]
-    split = op.Split(x.real(_led(frame, real, x.shape, axis)), split=sizes, axis=real, outputs=len(sizes))
+    uneven = sizes if len(set(sizes)) > 1 else None
+    split = op.Split(x.real(_led(frame, real, x.shape, axis)), split=uneven, axis=real, outputs=len(sizes))
     pieces = zip(map(site.build, split), shapes, strict=True)
     return [Held(site, shape, [View(piece, _led(frame, real, shape, axis))]) for piece, shape in pieces]
 
