@@ -1,14 +1,14 @@
 """What graphsurgeon cannot carry, taken around it."""
 
-from collections.abc import Iterator
 from typing import Any
 
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
+from onnx import AttributeProto, GraphProto, ModelProto, ValueInfoProto
 
 from ..core.tensors import to_dtype
-from ..core.walk import all_graphs, all_nodes, defined_names, op_name
+from ..core.walk import all_graphs, defined_names, op_name
 from ..graph.access import editing
 from ..index.interface import declaration, inferred_declaration, redeclare
+from ..runtime.prepare import every_node
 
 _DISGUISE = b"onnx_helpers.attribute:"
 _SINGLE = (AttributeProto.FLOAT, AttributeProto.INT, AttributeProto.TENSOR, AttributeProto.GRAPH)
@@ -19,7 +19,7 @@ _NODE_FIELDS = (*_NOTES, "overload", "device_configurations")
 
 def disguise(model: ModelProto) -> None:
     """Turn the attributes that graphsurgeon drops or fails on, such as empty lists, into strings that hold them."""
-    for node in list(_nodes(model)):
+    for node in list(every_node(model)):
         for attribute in node.attribute:
             if not _is_carried(attribute):
                 hidden = _DISGUISE + attribute.SerializeToString().hex().encode()
@@ -38,14 +38,9 @@ def _is_carried(attribute: AttributeProto) -> bool:
     return False
 
 
-def _nodes(model: ModelProto) -> Iterator[NodeProto]:
-    for holder in (model.graph, *model.functions):
-        yield from all_nodes(holder)  # type: ignore[arg-type]
-
-
 def restore(model: ModelProto, original: ModelProto) -> None:
     """Give an exported model back what `original` had, for the parts that are still there."""
-    for node in list(_nodes(model)):
+    for node in list(every_node(model)):
         for attribute in node.attribute:
             if attribute.s.startswith(_DISGUISE):
                 attribute.ParseFromString(bytes.fromhex(attribute.s.removeprefix(_DISGUISE).decode()))
@@ -61,10 +56,8 @@ def restore(model: ModelProto, original: ModelProto) -> None:
     _restore_inputs(model, original)
     with editing(model) as scope:
         for listed, value in zip(model.graph.output, scope.outputs, strict=True):
-            is_bare = listed.type.WhichOneof("value") in (None, "tensor_type") and not listed.type.tensor_type.HasField(
-                "shape"
-            )
-            if is_bare and value.dtype is not None:
+            is_tensor = listed.type.WhichOneof("value") in (None, "tensor_type")
+            if is_tensor and not listed.type.tensor_type.HasField("shape") and value.dtype is not None:
                 redeclare(scope, inferred_declaration(value))
 
 

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..core.errors import RunError, UsageError, not_found
@@ -12,7 +13,7 @@ from ..core.tensors import Array
 from ..core.text import counted
 from ..graph.lookups import listed
 from ..runtime.feeds import accepted_feeds
-from ..runtime.session import Feeds
+from ..runtime.session import Feeds, feed_sets
 from .agreement import Agreement, conclude, is_saturated, judge, refuse, refuse_unmeasured
 from .chain import Chain, Runner, Side
 from .doubts import fault_under_noise, fault_under_saturation
@@ -112,6 +113,13 @@ def _rounded(error: float) -> float:
     return float(f"{error:.3g}")
 
 
+def _number(score: Any) -> float:
+    try:
+        return float(score)
+    except (TypeError, ValueError):
+        raise UsageError(f"the metric must return one number, such as a mean, not {score!r:.60}") from None
+
+
 def _verdict(output: Agreement) -> str:
     if output.agrees and output.noisy:
         return "within the model's rounding noise"
@@ -140,8 +148,10 @@ def compare(
       output      bit-equal  max abs  max rel  cosine  top-1  verdict
       detections  yes              0        0       1      1  agrees
     """
-    if tolerance is not None and (exact or not isinstance(tolerance, int | float) or not tolerance >= 0):
+    if tolerance is not None and (exact or not isinstance(tolerance, Real) or not tolerance >= 0):
         raise UsageError(f"give either exact=True or a tolerance that is a number from 0 up, not {tolerance!r}")
+    if metric is not None and not callable(metric):
+        raise UsageError(f"metric is a function of the two models' outputs, not {metric!r:.60}; top-1 needs none")
     trial = _Trial(Chain.of(a), Chain.of(b), outputs, 0 if exact else tolerance, metric)
     for each, want in trial.reference_runs(feeds):
         trial.add(each, want)
@@ -180,8 +190,7 @@ class _Trial:
             yield from progress(accepted_feeds(first.scopes, self._first.run, second.scopes), "comparing", "run")
             return
         known = [*first.inputs, *second.inputs]
-        is_one = isinstance(feeds, Mapping | str) or not isinstance(feeds, Iterable)
-        for each in progress([feeds] if is_one else feeds, "comparing", "run"):
+        for each in progress(feed_sets(feeds), "comparing", "run"):
             if not isinstance(each, Mapping):
                 raise UsageError(f"feeds are dicts from input names ({first.required}) to arrays, not {each!r:.60}")
             if unknown := [name for name in each if name not in known]:
@@ -203,7 +212,7 @@ class _Trial:
                 refuse_unmeasured(output, failure or f"missing from the {'second' if name in want else 'first'} model")
         self._look_under_noise(feeds)
         if self._metric and not failure:
-            self._scores.append(float(self._metric(want, got)))
+            self._scores.append(_number(self._metric(want, got)))
         if not self._runs or agreed != self._agrees:
             self._kept = copy.deepcopy(feeds)  # a loader may fill the same arrays again
         self._runs += 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from ..core.errors import UsageError
 from ..core.tensors import Array
 from ..graph.access import Source, indexed, stored
 from ..graph.lookups import listed
@@ -18,5 +19,8 @@ def run(model: Source, feeds: Feeds | None = None, outputs: str | Iterable[str] 
     >>> oh.run(oh.sample_model(), feeds, ["/stem/Conv_output_0"])["/stem/Conv_output_0"].shape
     (1, 8, 32, 32)
     """
-    session = Session(stored(model), None if outputs is None else listed(outputs))
+    names = None if outputs is None else listed(outputs)
+    if names == []:
+        raise UsageError("outputs= is empty; name the tensors to compute, or leave it out for the model's outputs")
+    session = Session(stored(model), names)
     return next(accepted_feeds(indexed(model), session.run))[1] if feeds is None else session.run(feeds)

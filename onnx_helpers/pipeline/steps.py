@@ -1,6 +1,6 @@
 """`oh.Pipeline`: passes and rules in a row, all or nothing."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -14,7 +14,7 @@ from ..graph.access import Model, stored
 from ..graph.graph import Graph
 from ..patterns.rewrite import rewrite
 from ..patterns.rule import Rule
-from ..runtime.session import Feeds
+from ..runtime.session import Feeds, feed_sets
 from .compare import compare
 from .progress import progress
 from .validate import validate
@@ -74,7 +74,7 @@ class Pipeline:
         if not check and (feeds is not None or tolerance is not None):
             raise UsageError("feeds and tolerance serve the checks; pass check=True too")
         self._check, self._tolerance = check, tolerance
-        self._feeds = feeds if feeds is None or isinstance(feeds, Mapping) else list(feeds)
+        self._feeds = None if feeds is None else list(feed_sets(feeds))
 
     def __repr__(self) -> str:
         return f"Pipeline({', '.join(name for name, _ in self._steps)})"

@@ -11,12 +11,13 @@ from ..core.schemas import RESHAPES
 from ..core.tensors import Array, is_float, to_dtype
 from ..index.node import Value
 from ..index.scope import Scope
-from .session import required_inputs
+from .session import declared_sizes, required_inputs
 
 Result = TypeVar("Result")
 
 _KEEP_VALUES = RESHAPES | {"Cast", "Identity", "Slice", "Transpose", "Expand", "Tile", "Concat", "Split"}
 _MAX_ELEMENTS = 1 << 26
+_OUTLIER_SHARE, _OUTLIER_SCALE = 1 / 64, 8
 
 
 class _Sizes(NamedTuple):
@@ -44,11 +45,6 @@ class _Input(NamedTuple):
     dims: list[int | str]  # '' where a dynamic axis has no name
     bound: int | None  # the size of the smallest table that it indexes
     cases: list[int]  # the constants that it is tested against
-
-
-def make_feeds(scope: Scope, seed: int = 0) -> dict[str, Array]:
-    """One set of feeds, untried. Where the model may reject its sizes, use `accepted_feeds`."""
-    return _draw(_inputs(scope), _TRIALS[0][0], seed)
 
 
 def accepted_feeds(
@@ -104,7 +100,7 @@ def _inputs(scope: Scope, given: Collection[str] = ()) -> list[_Input]:
         tensor = declared.type.tensor_type
         if not tensor.elem_type:
             raise RunError(f"input {declared.name!r} is not a tensor, so none is generated; pass feeds of your own")
-        dims: list[int | str] = [dim.dim_value if dim.dim_value > 0 else dim.dim_param for dim in tensor.shape.dim]
+        dims = declared_sizes(declared)
         dims = ["" if dim in ("?", "-1", "None") else dim for dim in dims] if tensor.HasField("shape") else ["", ""]
         dtype = to_dtype(tensor.elem_type)
         bound, cases = _uses(scope[declared.name]) if dtype.kind in "iu" else (None, [])
@@ -181,8 +177,10 @@ def _values(each: _Input, shapes: Mapping[str, list[int]], random: "np.random.Ge
         padded = np.ones(shape)
         padded[..., max(1, shape[-1] - seed) :] = 0
         return padded
-    if is_float(each.dtype):  # signs find faults, and values in (0, 1) suit images, scales and logarithms
-        return random.uniform(0.01, 1, shape) if seed % 2 else random.standard_normal(shape)
+    if is_float(each.dtype) and seed % 2:  # these suit images, scales and logarithms
+        return random.uniform(0.01, 1, shape)
+    if is_float(each.dtype):  # signs find faults, and a few large values find a bound such as Relu6's
+        return random.standard_normal(shape) * np.where(random.random(shape) < _OUTLIER_SHARE, _OUTLIER_SCALE, 1)
     if each.dtype.kind == "O":
         return np.array(random.choice(["a", "b", "the", "1"], shape))
     if each.dtype.kind == "b":

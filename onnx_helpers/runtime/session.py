@@ -1,7 +1,7 @@
 """Running a model in onnxruntime, as it is written: no optimisation stands between the graph and its results."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -103,13 +103,25 @@ class Session:
 
     def _checked(self, feeds: Feeds) -> dict[str, Any]:
         if not isinstance(feeds, Mapping):
-            raise RunError(f"feeds are a dict from input names ({_listed(self.inputs)}) to arrays, not {feeds!r:.60}")
+            kind = type(feeds).__name__
+            raise RunError(f"feeds are a dict from input names ({_listed(self.inputs)}) to arrays, not of type {kind}")
         for name in feeds:
             if name not in self._inputs and name not in self._known:
                 raise RunError(str(not_found("input", name, [*self.inputs, *self._known])))
         if missing := [name for name in self.inputs if name not in feeds]:
             raise RunError(f"the feeds lack a value for {_listed(missing)}")
         return {name: _fitted(feeds[name], self._inputs[name]) for name in feeds if name in self._inputs}
+
+
+def feed_sets(feeds: Feeds | Iterable[Feeds]) -> Iterable[Any]:
+    """One dict of feeds or any number of them, as an iterable. What is neither is left for a run to refuse."""
+    return [feeds] if isinstance(feeds, Mapping | str | np.ndarray) or not isinstance(feeds, Iterable) else feeds
+
+
+def declared_sizes(declared: ValueInfoProto) -> list[int | str]:
+    """The dimensions of a tensor as onnxruntime reads them, with '' for a dynamic one that has no name."""
+    dims = declared.type.tensor_type.shape.dim
+    return [dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param for dim in dims]
 
 
 def required_inputs(graph: GraphProto) -> list[ValueInfoProto]:
@@ -154,7 +166,7 @@ def _fitted(feed: Any, declared: ValueInfoProto) -> Any:
         array = array.astype(dtype)
     if array.dtype != dtype:
         raise RunError(f"input {name!r} takes {dtype.name}, and its feed is {array.dtype.name}; convert it with astype")
-    wanted = [dim.dim_value if dim.dim_value > 0 else dim.dim_param or "?" for dim in tensor.shape.dim]
+    wanted = ["?" if dim == "" else dim for dim in declared_sizes(declared)]
     fits = len(wanted) == array.ndim and all(
         isinstance(dim, str) or dim == size for dim, size in zip(wanted, array.shape, strict=True)
     )

@@ -175,6 +175,28 @@ def _gather(node: Node) -> list[Route]:
     return [[*range(axis), None, *range(axis + added, rank + added - 1)], range(axis, axis + added)]
 
 
+@_routes("GatherND")
+def _gather_tuples(node: Node) -> list[Route]:
+    shared, (listing, width) = node.attrs.get("batch_dims", 0), index_tuples(node)
+    whole = _rank(node.inputs[0]) - shared - width
+    return [[*range(shared), *[None] * width, *range(listing, listing + whole)], range(listing)]
+
+
+@_routes("ScatterND")
+def _scatter_tuples(node: Node) -> list[Route]:
+    listing, width = index_tuples(node)
+    whole = range(width, _rank(node.inputs[0]))
+    return [[*[None] * width, *whole], [], [*[None] * listing, *whole]]
+
+
+def index_tuples(node: Node) -> tuple[int, int]:
+    """How many axes list the indices of a GatherND or ScatterND, and how many axes of the data an index spans."""
+    indices = node.inputs[1]
+    if not indices or not indices.shape or not isinstance(width := indices.shape[-1], int):
+        raise UnknownError("the length of its indices is not known")
+    return len(indices.shape) - 1, width
+
+
 @_routes("OneHot")
 def _one_hot(node: Node) -> list[Route]:
     rank = _rank(node.inputs[0]) + 1

@@ -12,7 +12,7 @@ from ..index.node import Node, Value
 from ..index.scope import Scope
 from ..shapes.dims import Dim, exact_quotient, is_static, product
 from ..shapes.facts import Shape
-from .batch_axes import BROADCASTS, RECURRENT, ROUTERS, UnknownError, setting
+from .batch_axes import BROADCASTS, RECURRENT, ROUTERS, UnknownError, index_tuples, setting
 
 _STEPS_PER_NODE = 200  # bounds the search
 
@@ -28,6 +28,16 @@ class Place(NamedTuple):
     def offset(self, shape: Shape) -> Dim:
         """The product of all that lies before the batch, which a Reshape cannot change."""
         return product(shape[: self.axis]) * self.outer
+
+
+class Lookup(NamedTuple):
+    """A node that indexes the `axis` of its data which holds the batch, so that each sample needs its own indices.
+
+    The indices are to hold the batch on their axis `along`.
+    """
+
+    axis: int
+    along: int
 
 
 class StuckError(UnsupportedError):
@@ -48,6 +58,7 @@ class Plan:
         self.places = {value: Place(axis) for value, axis in inputs.items()}
         self.repeated: dict[Node, list[tuple[int, int]]] = {}  # the position and axis of each
         self.lifted: dict[Node, list[int]] = {}  # inputs that lack the axis on which the others hold the batch
+        self.lookups: dict[Node, Lookup] = {}
         self._attempts: dict[Node, int] = {}
         self._options: dict[Node, int] = {}
         self._steps_left = _STEPS_PER_NODE * sum(len(each.all_nodes) for each in scope.walk())
@@ -82,6 +93,7 @@ class Plan:
         self._steps_left -= 1
         self.repeated.pop(node, None)
         self.lifted.pop(node, None)
+        self.lookups.pop(node, None)
         self._put(node.outputs, [])
         found: list[Place | None] = []
         if node.op not in ("Shape", "Size") and any(value in self.places for value in node.reads):
@@ -108,28 +120,54 @@ class Plan:
             return self._branched(node)
         if node.op in ("Loop", "Scan"):
             return self._looped(node)
-        if node.op == "Gather" and self.gathers_within_samples(node):
+        if node.op in ("Gather", "GatherND", "ScatterND") and (place := self._looked_up(node)):
+            return [place]
+        if node.op == "Expand" and self._hides_unsqueeze(node):
+            self.lifted[node] = [0]
             return [Place(0)]
         if node.op == "CastLike" and node.inputs[0] not in self.places:
             return []
         if node.op == "DynamicQuantizeLinear":
             raise StuckError(node, "it would take one range from all the samples")
         if node.op not in ROUTERS:
-            advice = "; if it is a local function, call oh.inline_functions first" if "." in node.op else ""
-            raise StuckError(node, f"it is not known whether this operator keeps samples apart{advice}")
+            raise StuckError(node, "it is not known whether this operator keeps samples apart")
         place = self._routed(node)
         first = place._replace(axis=2) if node.op in RECURRENT and place.axis else place
         return [first, *[place] * len(node.outputs)]
 
-    def gathers_within_samples(self, node: Node) -> bool:
-        """Whether a Gather picks from a first axis that has the batch folded into it, as from a flattened mask."""
-        data, indices = node.inputs
-        if not data or not indices or indices in self.places or self.places[data][:2] != (0, 1):
+    def _hides_unsqueeze(self, node: Node) -> bool:
+        """Whether an Expand adds a leading 1 and stretches the batch's axis. At batch 1, `x[:, None]` folds to that."""
+        x, sizes = node.reads
+        before, after = _shape(x), _shape(node.output)
+        if sizes in self.places or self.places[x][:2] != (0, 1) or not is_static(before):
             return False
-        size, *rest = _shape(data)
-        return (
-            node.param("axis") % (1 + len(rest)) == 0 and size != 1 and is_static(rest) and _shape(indices)[:1] == (1,)
-        )
+        return before[0] == after[0] == 1 and after[-len(before)] != 1
+
+    def _looked_up(self, node: Node) -> Place | None:
+        """The result's place if the node is a `Lookup`, as `x[0, i]`, `x[:, :2] = y` and a flattened mask give."""
+        data, *others = node.reads
+        if node.op == "Gather":
+            listing, first = len(_shape(others[0])), node.param("axis") % len(_shape(data))
+            indexed = range(first, first + 1)
+        else:
+            (listing, width), first = index_tuples(node), 0
+            indexed = range(0 if node.attrs.get("batch_dims") else width)
+        source, given = self.places.get(data), [self.places[value] for value in others if value in self.places]
+        if source is None and node.op == "ScatterND":
+            source = next((Place(axis) for axis in indexed if _shape(data)[axis] == 1), None)
+        sizes = _shape(others[0])[:listing]
+        if source is None or source.axis not in indexed or source.outer != 1 or not sizes:
+            return None
+        if node.op == "Gather" and not given and sizes[0] != 1:
+            return None
+        along = given[0].axis if given else sizes.index(1) if 1 in sizes else 0
+        if along >= listing or any(place[:2] != (along, 1) for place in given) or not isinstance(sizes[along], int):
+            return None
+        self.lookups[node] = Lookup(source.axis, along)
+        for position, axis in [(0, source.axis), (2, along)] if node.op == "ScatterND" else []:
+            if node.inputs[position] not in self.places:
+                self.repeated.setdefault(node, []).append((position, axis))
+        return source if node.op == "ScatterND" else Place(first + along, 1, (given or [source])[0].chosen_at)
 
     def _routed(self, node: Node) -> Place:
         routes = ROUTERS[node.op](node)
@@ -192,20 +230,30 @@ class Plan:
 
     def _looped(self, node: Node) -> list[Place | None]:
         given = [self.places.get(value) if value else None for value in node.inputs]
-        if node.op == "Loop":
-            results = self._body_results(node.bodies[0], given)
-            if any(given[:2]) or results[0]:
-                raise StuckError(node, "each sample could take another number of iterations")
-            states, results, stacking = given[2:], results[1:], [0] * len(results)
-        else:
-            states = given[: len(given) - node.attrs["num_scan_inputs"]]
+        is_loop = node.op == "Loop"
+        carried = range(2, len(given)) if is_loop else range(len(given) - node.attrs["num_scan_inputs"])
+        if not is_loop:
             axes = node.attrs.get("scan_input_axes") or [0] * len(given)
-            scanned = zip(node.inputs[len(states) :], axes, strict=False)
-            slices = [self._sliced(node, value, axis) for value, axis in scanned if value]
-            results = self._body_results(node.bodies[0], states + slices)
-            stacking = node.attrs.get("scan_output_axes") or [0] * len(results)
+            scanned = zip(node.inputs[len(carried) :], axes, strict=False)
+            given[len(carried) :] = [self._sliced(node, value, axis) for value, axis in scanned if value]
+        while True:  # a state that starts as a constant takes on the batch, and may pass it to another
+            results = self._body_results(node.bodies[0], given)
+            if is_loop and (any(given[:2]) or results.pop(0)):
+                raise StuckError(node, "each sample could take another number of iterations")
+            pairs = zip(carried, results, strict=False)
+            gained = {at: place for at, place in pairs if place and place.outer == 1 and not given[at]}
+            if not gained:
+                break
+            for at, place in gained.items():
+                start, end = node.inputs[at], node.bodies[0].outputs[at - is_loop]
+                if start is None or _shape(start) != _shape(end):
+                    raise StuckError(node, "a carried tensor changes its shape as it takes on the samples")
+                given[at] = Place(place.axis)
+                self.repeated.setdefault(node, []).append((at, place.axis))
+        states = [given[at] for at in carried]
         if not _agree(states, results[: len(states)]):
             raise StuckError(node, "a carried tensor holds the samples in another place after an iteration")
+        stacking = node.attrs.get("scan_output_axes") or [0] * len(results)
         stacked = zip(results[len(states) :], stacking, node.outputs[len(states) :], strict=False)
         return states + [
             place._replace(axis=place.axis + (axis % len(_shape(value)) <= place.axis)) if place and value else None

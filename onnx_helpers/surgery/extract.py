@@ -1,6 +1,6 @@
 """`oh.extract`: the part of a model between some tensors and others."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar, overload
 
 from onnx import GraphProto, ModelProto, NodeProto
@@ -9,13 +9,12 @@ from ..core.errors import UnsupportedError, UsageError
 from ..core.walk import all_nodes
 from ..graph.access import Model, Path, Source, as_graph, indexed, same_kind
 from ..graph.graph import Graph
-from ..graph.lookups import listed
 from ..index.interface import inferred_declaration
 from ..index.node import Node, Value
 from ..index.order import downstream, upstream
 from ..index.scope import Scope
+from .interface import Names as Names, tensors
 
-Names = str | Iterable[str]
 Message = TypeVar("Message", ModelProto, GraphProto)
 
 
@@ -46,19 +45,6 @@ def extract(model: Source, inputs: Names | None = None, outputs: Names | None = 
     return same_kind(model, assemble(scope, nodes, [*given, *lacking], ends))
 
 
-def tensors(scope: Scope, names: Names) -> list[Value]:
-    """The tensors of the main graph that have these names, each once."""
-    wanted = list(dict.fromkeys(listed(names)))
-    for name in wanted:
-        if not isinstance(name, str):
-            raise UsageError(f"expected the name of a tensor, not {name!r:.80}")
-        if not scope.get(name) and (body := next((each for each in scope.walk() if name in each.values), None)):
-            raise UsageError(f"{name!r} lies inside the body {body.proto.name!r}; cut before or after its node")
-        if not scope.get(name) and (named := scope.editor.names.nodes_named(name, scope)):
-            raise UsageError(f"{name!r} is a node; give a tensor, such as its output {named[0].output.name!r}")
-    return [scope[name] for name in wanted]
-
-
 def _not_closed(scope: Scope, inside: set[Node], given: list[Value], ends: list[Value], lacking: list[Value]) -> str:
     after, before = downstream(given) & inside, downstream(lacking)
     crossing = [value for node in scope.nodes if node in after for value in node.reads]
@@ -67,11 +53,11 @@ def _not_closed(scope: Scope, inside: set[Node], given: list[Value], ends: list[
         for value in dict.fromkeys([*crossing, *(value for value in ends if value.producer not in after)])
         if value not in given and (value in lacking or (value.producer in before and value.producer not in after))
     ]
-    names = [repr(value.name) for value in (lacking if set(missing) & set(ends) else missing)]
-    return (
-        f"the cut is not closed: the outputs also need {', '.join(names)}; "
-        f"add to the inputs either that or the model's own {', '.join(repr(value.name) for value in lacking)}"
-    )
+    names, own = (", ".join(repr(value.name) for value in values) for values in (missing, lacking))
+    if set(missing) & set(ends) or set(missing) == set(lacking):
+        return f"the cut is not closed: the outputs also need {own}; add that to the inputs"
+    advice = f"add to the inputs either that or the model's own {own}"
+    return f"the cut is not closed: the outputs also need {names}; {advice}"
 
 
 def assemble(scope: Scope, nodes: Sequence[Node], inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:

@@ -1,6 +1,7 @@
 """Jobs on a model's inputs and outputs."""
 
 from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,12 +10,16 @@ from ..core.errors import UnsupportedError, UsageError, not_found
 from ..core.tensors import Array
 from ..graph.access import Model, editing
 from ..graph.changes import Changes, changes_since, interface_types
+from ..graph.lookups import listed
 from ..graph.shapes import DeclaredShape, check_sizes, fix_input_shapes, refresh_declarations
 from ..index import interface
 from ..index.build import converted
 from ..index.node import Value
 from ..index.scope import Scope
 from ..passes.control_flow import inline_ifs
+
+Names = str | Iterable[str]
+Entry = TypeVar("Entry")
 
 
 def set_input_shapes(model: Model, shapes: Mapping[str, DeclaredShape]) -> Changes:
@@ -31,7 +36,7 @@ def set_input_shapes(model: Model, shapes: Mapping[str, DeclaredShape]) -> Chang
     """
     with editing(model) as scope:
         before = interface_types(scope)
-        if fix_input_shapes(scope, shapes):
+        if fix_input_shapes(scope, by_name(shapes, "shapes")):
             drop_dead_branches(scope)
         changes = changes_since(before, scope)
     return Changes("Set the shapes of the inputs" if changes else "The inputs had these shapes already", changes)
@@ -46,7 +51,7 @@ def expose(model: Model, names: str | Iterable[str]) -> Changes:
     """
     with editing(model) as scope:
         before = interface_types(scope)
-        for value in _tensors(scope, names):
+        for value in tensors(scope, names):
             if scope not in value.exits:
                 declared = interface.inferred_declaration(value)
                 if declared.type.HasField("tensor_type") and not declared.type.tensor_type.HasField("shape"):
@@ -71,7 +76,7 @@ def const_to_input(model: Model, names: str | Iterable[str], *, keep_default: bo
         if keep_default and scope.editor.lists_constants_as_inputs:
             raise UnsupportedError("before IR version 4 an input cannot have a default; leave out keep_default")
         before = interface_types(scope)
-        for value in _tensors(scope, names):
+        for value in tensors(scope, names):
             if not value.is_const and value.initializer is None:
                 raise UsageError(f"{value.name!r} is not a constant; to cut the graph there, use Graph.add_input")
             declared = interface.inferred_declaration(value)
@@ -102,7 +107,7 @@ def input_to_const(model: Model, values: Mapping[str, ArrayLike | None]) -> Chan
         before = interface_types(scope)
         inputs = {value.name: value for value in scope.inputs}
         scope.editor.remember(scope.proto.input)  # an entry is edited and then removed
-        for name, given in values.items():
+        for name, given in by_name(values, "values").items():
             if name not in inputs:
                 raise not_found("input", name, inputs)
             value = inputs[name]
@@ -150,15 +155,28 @@ def drop_dead_branches(scope: Scope) -> None:
         check_sizes(body, set())
 
 
-def _tensors(scope: Scope, names: str | Iterable[str]) -> list[Value]:
-    listed = [names] if isinstance(names, str) else list(dict.fromkeys(names))
-    for name in listed:
-        if name not in scope.values and (body := next((each for each in scope.walk() if name in each.values), None)):
-            assert body.owner
+def tensors(scope: Scope, names: Names) -> list[Value]:
+    """The tensors of the main graph that have these names, each once."""
+    wanted = listed(names)
+    for name in wanted:
+        if not isinstance(name, str):
+            raise UsageError(f"expected the name of a tensor, not {name!r:.80}")
+        if scope.get(name):
+            continue
+        if owner := next((each.owner for each in scope.walk() if name in each.values), None):
             raise UnsupportedError(
-                f"{name!r} exists only inside {body.owner.op} {body.owner.name!r}, so it cannot be in the interface"
+                f"{name!r} exists only inside {owner.op} {owner.name!r}; take a tensor before or after that node"
             )
-    return [scope[name] for name in listed]
+        if named := scope.editor.names.nodes_named(name, scope):
+            raise UsageError(f"{name!r} is a node; give a tensor, such as its output {named[0].output.name!r}")
+    return [scope[name] for name in dict.fromkeys(wanted)]
+
+
+def by_name(given: Mapping[str, Entry], what: str) -> Mapping[str, Entry]:
+    """An argument that must be a dict with an entry for some inputs."""
+    if not isinstance(given, Mapping):
+        raise UsageError(f"give the {what} as a dict whose keys are the names of inputs, not {given!r:.60}")
+    return given
 
 
 def _fitted(value: Value, given: ArrayLike) -> Array:

@@ -35,6 +35,7 @@ class Joiner:
         common = self._common_inputs(part, inputs, links)
         shared = self._shared_constants(graph)
         # From here on nothing can fail.
+        _narrow_inputs(self.stored.proto.graph, [each for each in part.proto.graph.input if each.name in common])
         own = [name for name in _names(part.proto.graph) if name not in links and name not in common | shared]
         is_public = {*inputs, *outputs}.__contains__
         clashing = [name for name in own if name in self._tensors or (name in self._reserved and not is_public(name))]
@@ -184,6 +185,15 @@ def _check_fit(source: ValueInfoProto, reader: ValueInfoProto) -> None:
     if not fits:
         first, second = (helper.printable_value_info(each).lstrip("%") for each in (source, reader))
         raise UsageError(f"cannot join {first} to {second}; make the two agree, or rename one to keep them apart")
+
+
+def _narrow_inputs(graph: GraphProto, others: list[ValueInfoProto]) -> None:
+    """An input that two parts share has a fixed size wherever either fixes one."""
+    ours = {declared.name: declared.type.tensor_type.shape.dim for declared in graph.input}
+    for other in others:
+        for dim, theirs in zip(ours[other.name], other.type.tensor_type.shape.dim, strict=False):
+            if theirs.dim_value > 0:
+                dim.dim_value = theirs.dim_value
 
 
 def _drop(graph: GraphProto, names: set[str], keep_inputs: set[str]) -> None:

@@ -7,12 +7,13 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from ..core.errors import not_found
+from ..core.errors import UsageError, not_found
 from ..core.report import Report, Table
 from ..core.schemas import newest_signature
 from ..core.tensors import DType
 from ..core.text import counted
 from ..graph.access import Model, editing
+from ..graph.lookups import listed
 from ..index.node import Node
 from ..runtime.session import Feeds
 from .narrowing import Narrowing
@@ -96,7 +97,7 @@ def _narrow(
     with editing(model) as scope:
         plan, kept = Narrowing(scope, _WIDE[dtype], np.dtype(dtype)), []
         nodes = list(in_order(scope))
-        asked = _matching(nodes, [keep] if isinstance(keep, str) else keep)
+        asked = _matching(nodes, listed(keep or ()))
         for node in nodes:
             positions = plan.positions(node) if plan.touches(node) else []
             reason = risk(node, positions)
@@ -123,6 +124,8 @@ def _obstacle(node: Node, dtype: str) -> str:
 def _matching(nodes: list[Node], patterns: Iterable[str]) -> set[Node]:
     matched: set[Node] = set()
     for pattern in patterns:
+        if not isinstance(pattern, str):
+            raise UsageError(f"keep= lists operator types and names of nodes, not {pattern!r:.60}")
         found = [node for node in nodes if pattern in (node.op, node.name) or fnmatchcase(node.name, pattern)]
         if not found and not newest_signature(pattern):
             raise not_found("operator or node", pattern, (name for node in nodes for name in (node.op, node.name)))

@@ -63,13 +63,12 @@ def add_preprocessing(
     mean: ArrayLike = 0,
     std: ArrayLike = 1,
     model_layout: str | None = None,
-    fold: bool = True,
 ) -> PreprocessingReport:
     """Make an input take raw data of this `dtype` and `layout`, and compute `(x * scale - mean) / std` from it.
 
     With `bgr` the three channels come in reverse; `scale`, `mean` and `std` are in the model's own order, one number
-    or one for each channel. `model_layout` says where the model has its channels, if not first. With `fold`, the
-    steps go into the weights of the first Conv where that is exact: the mean does not if the Conv pads.
+    or one for each channel. `model_layout` says where the model has its channels, if not first. The steps
+    go into the weights of the first Conv where that is exact: the mean does not if the Conv pads.
 
     >>> g = oh.Graph(oh.sample_model())
     >>> oh.add_preprocessing(g, dtype="uint8", layout="NHWC", bgr=True, scale=1 / 255)
@@ -82,7 +81,7 @@ def add_preprocessing(
         steps = _steps(scale, mean, std, bgr)
         axis, order = _axes(value, layout, model_layout, by_channel=bgr or steps.gain.size > 1)
         _check_channels(value, axis, steps)
-        convs = _foldable_convs(value) if fold and axis == 1 else []
+        convs = _foldable_convs(value) if axis == 1 else []
         left = _fold(convs, steps) if convs and steps.names() else steps
         rank = value.rank or 0
         shape = _declare_raw(value, raw_type, order)

@@ -16,7 +16,7 @@ from ..index.expression import op
 from ..index.interface import add_output, declaration
 from ..index.node import Node, Value
 from ..index.scope import Scope
-from ..runtime.session import Feeds, Session
+from ..runtime.session import Feeds, Session, feed_sets
 from ..shapes.dims import is_opaque
 
 _LARGEST_HALF, _SMALLEST_HALF = 65504.0, 2.0**-14
@@ -32,6 +32,7 @@ _DELICATE = RANDOM | {
     *("Log", "Reciprocal", "Softplus", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "LpNormalization"),
     *("DFT", "STFT", "Mod", "OneHot", "QuantizeLinear", "DequantizeLinear", "MeanVarianceNormalization"),
 }
+_MULTIPLYING = frozenset({"Mul", "Pow", "MatMul", "Gemm", "Einsum", "ReduceProd", "ReduceSumSquare", "ReduceL2"})
 _TAMING = frozenset(
     {
         *("Sqrt", "Log", "Softmax", "LogSoftmax", "Sigmoid", "HardSigmoid", "Tanh", "Erf", "Sin", "Cos", "Sign"),
@@ -63,7 +64,7 @@ def measure(model: Model, feeds: Feeds | Iterable[Feeds] | None, dtype: DType) -
                 add_output(scope, probe, declaration(probe.name, np.float32, []))
                 probes[probe.name] = value.name
     session, peaks = Session(stored(probed)), None
-    for each in [feeds] if isinstance(feeds, Mapping) else feeds:
+    for each in feed_sets(feeds):
         results, known = session.run(each), peaks or dict.fromkeys(probes.values(), 0.0)
         peaks = {name: max(known[name], float(results[probe])) for probe, name in probes.items()}
     if peaks is None:
@@ -202,13 +203,4 @@ class Int32Risks:
 
 
 def _multiplies(node: Node | None) -> bool:
-    return node is not None and node.op in (
-        "Mul",
-        "Pow",
-        "MatMul",
-        "Gemm",
-        "Einsum",
-        "ReduceProd",
-        "ReduceSumSquare",
-        "ReduceL2",
-    )
+    return node is not None and node.op in _MULTIPLYING

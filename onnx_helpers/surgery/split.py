@@ -4,17 +4,20 @@ import json
 import math
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
+from numbers import Integral
 
 from ..core.errors import UsageError
 from ..core.tensors import byte_size
 from ..core.text import counted
-from ..graph.access import Source, indexed, stored
+from ..graph.access import stored
 from ..graph.graph import Graph
 from ..graph.lookups import listed
 from ..index.node import Node, Value
 from ..index.order import upstream
 from ..index.scope import Scope
-from .extract import Names, assemble, tensors
+from ..shapes.dims import is_static
+from .extract import assemble
+from .interface import Names, tensors
 
 WHOLE_KEY = "onnx_helpers.whole"
 """The metadata entry in which a first part notes the whole's interface, where merging could not work it out."""
@@ -24,28 +27,19 @@ _DYNAMIC_SIZE = 32
 _BYTES_PER_TENSOR = 1024  # what one more tensor in the interface counts as
 
 
-def partition(
-    source: Source | Scope, groups: Iterable[Iterable[Node | int]], *, copy_computed: bool = True
-) -> list[Graph]:
-    """One model for each group of nodes, or of positions in the main graph. A group may read only earlier ones.
+def partition(scope: Scope, groups: Sequence[Iterable[Node]], *, copy_computed: bool = True) -> list[Graph]:
+    """One model for each group of nodes of the main graph. A group may read only earlier ones.
 
     A part takes by name what it needs from the inputs or from any earlier part. Constants are copied to each part
     that reads them and need be in no group; with `copy_computed`, so are the nodes that compute constants.
     Dead nodes are dropped, so a group that computes nothing gives a model with no outputs.
     """
-    members = [list(group) for group in groups]
-    known = next((each.scope for group in members for each in group if isinstance(each, Node)), None)
-    scope = known or (source if isinstance(source, Scope) else indexed(source))
-    place = {
-        each if isinstance(each, Node) else scope.all_nodes[each]: index
-        for index, group in enumerate(members)
-        for each in group
-    }
+    place = {node: index for index, group in enumerate(groups) for node in group}
     varying = working_nodes(scope, with_computed=not copy_computed)
     if stray := [node.name for node in varying if node not in place]:
         raise UsageError(f"node {stray[0]!r} is in no part")
     place = {node: place[node] for node in varying}
-    inputs, outputs = _interfaces(scope, place, len(members))
+    inputs, outputs = _interfaces(scope, place, len(groups))
     order = {node: position for position, node in enumerate(scope.nodes)}
     parts = [
         assemble(scope, sorted(upstream(ends, starts), key=order.__getitem__), starts, ends)
@@ -94,7 +88,8 @@ def _note_interface(scope: Scope, parts: list[Graph]) -> None:
         [name for part in parts for name in part.outputs if name not in taken],
     ]
     whole = [[value.name for value in values] for values in (scope.inputs, scope.outputs)]
-    if evident != whole and (first := next((part for part in parts if part.outputs), None)):
+    shares_names = len(scope.inputs) > 1 and not all(is_static(value.shape) for value in scope.inputs)
+    if (evident != whole or shares_names) and (first := next((part for part in parts if part.outputs), None)):
         stored(first).proto.metadata_props.add(key=WHOLE_KEY, value=json.dumps(whole))
 
 
@@ -139,7 +134,7 @@ def balanced_groups(scope: Scope, parts: int) -> list[list[Node]]:
     nodes = working_nodes(scope)
     widths = _widths(nodes)
     places = [place for place in range(1, len(nodes)) if widths[place] < math.inf]
-    if not isinstance(parts, int) or not 1 <= parts <= len(places) + 1:
+    if not isinstance(parts, Integral) or not 1 <= parts <= len(places) + 1:
         raise UsageError(f"parts= is {parts!r}, and this model makes from 1 to {counted(len(places) + 1, 'part')}")
     before = [0.0, *accumulate(_capped(_weights(nodes), parts))]
     edges = [0]

@@ -30,6 +30,17 @@ def test_reads_an_unusual_size_off_the_weights():
     assert generated(model)[0]["x"].shape == (1, 13)
 
 
+def test_a_declared_size_of_zero_is_a_size():
+    model = parse("(float[2, 0] cache, float[2, 3] x) => (float[2, 3] y) { y = Concat<axis = 1>(cache, x) }")
+    assert [each["cache"].shape for each in generated(model)] == [(2, 0), (2, 0)]
+
+
+def test_some_values_are_large_enough_to_tell_relu_from_relu6():
+    head = "(float[1, 3, 32, 32] x) => (float[1, 3, 32, 32] y)"
+    clipped = parse(head + "{ y = Clip(x, low, high) }", low=np.float32(0), high=np.float32(6))
+    assert not oh.compare(parse(head + "{ y = Relu(x) }"), clipped)
+
+
 def test_takes_both_branches():
     model = parse("(int64 rate) => (bool y) { y = Equal(rate, k) }", k=np.int64(16000))
     assert [int(each["rate"]) for each in generated(model)] == [16000, 8000]

@@ -98,6 +98,7 @@ MENDED = {
         "r = Reshape(x, t) e = Expand(r, u) y = Reshape(e, v)",
         {"t": ints(4, 1, 6), "u": ints(4, 2, 6), "v": ints(1, 8, 6)},
     ),
+    "expanded past a new axis": (X, 4, "y = Expand(x, t)", {"t": ints(1, 2, 4, 6)}),
     "dynamic length": ("float[1, L, 6] x", 4, "y = Reshape(x, t)", {"t": ints(1, -1, 2, 3)}),
     "computed target": (
         "float[1, L, 6] x",
@@ -132,8 +133,63 @@ MENDED = {
         " body=b (float[1, 6] r) => (float[1, 6] s) {s = Softmax(r)}>",
         {},
     ),
+    "a state that starts as a constant": (
+        X,
+        3,
+        f"y = Loop(n, c0, zero) <body=b {BODY} {{on = Identity(go) s = Add(c, x) d = Tanh(s)}}>",
+        {"n": np.int64(2), "c0": np.array(True), "zero": (1, 4, 6)},
+    ),
+    "a scanned state that starts as a constant": (
+        X,
+        2,
+        "y = Scan(zero, x) <num_scan_inputs=1, scan_input_axes=[1],"
+        " body=b (float[1, 6] h, float[1, 6] r) => (float[1, 6] s) {a = Add(h, r) s = Tanh(a)}>",
+        {"zero": (1, 6)},
+    ),
+    "assigned to": (X, 3, "y = ScatterND(x, i, u)", {"i": ints([[0, 1], [-1, -1]]), "u": (1, 2, 6)}),
+    "assigned to, by a flat list": (X, 3, "y = ScatterND(x, i, u)", {"i": ints([0, 1], [0, 3]), "u": (2, 6)}),
+    "assigned to a constant": (X, 3, "y = ScatterND(w, i, x)", {"w": (1, 5, 6), "i": ints([[0, k] for k in range(4)])}),
+    "assigned to, with the batch behind": (
+        X,
+        3,
+        "t = Transpose<perm=[1, 0, 2]>(x) s = ScatterND(t, i, u) y = Transpose<perm=[1, 0, 2]>(s)",
+        {"i": ints([1], [3]), "u": (2, 1, 6)},
+    ),
+    "picked by tuples": (X, 3, "g = GatherND(x, i) y = Unsqueeze(g, a)", {"i": ints([0, 1], [0, -1]), "a": ints(0)}),
+    "folded behind the output's own 1": (
+        X,
+        3,
+        "t = Transpose<perm=[1, 0, 2]>(x) f = Flatten(t) g = Gather(f, i) y = Transpose<perm=[1, 2, 0]>(g)",
+        {"i": ints([3], [1])},
+    ),
+    "and with a dynamic length": (
+        "float[1, 4, L] x",
+        3,
+        "t = Transpose<perm=[1, 0, 2]>(x) f = Flatten(t) g = Gather(f, i) y = Transpose<perm=[1, 2, 0]>(g)",
+        {"i": ints([3], [1])},
+    ),
+    "picked from folded rows": (
+        X,
+        3,
+        "r = Reshape(x, t) y = GatherND(r, i)",
+        {"t": ints(4, 6), "i": ints([[1], [-1]])},
+    ),
+    "picked by the sample's own tuple": (
+        "float[1, 4] x",
+        1,
+        "a = ArgMax<axis=1>(x) i = Concat<axis=1>(zero, a) y = GatherND(x, i)",
+        {"zero": ints([0])},
+    ),
+    "picked within a shared axis": ("float[1, 4] x", 1, "a = ArgMax<axis=1>(x) y = GatherND<batch_dims=1>(x, a)", {}),
+    "pooled at a token": (
+        "float[1, L] x",
+        2,
+        "a = ArgMax<axis=1, keepdims=0>(x) f = Flatten<axis=2>(x) y = Gather(f, a)",
+        {},
+    ),
 }
 REFUSED = {
+    "written to one place by all": (X, 3, "y = ScatterND(w, i, x)", {"w": (3, 4, 6), "i": ints([1])}),
     "mean of all": (X, 3, "y = ReduceMean(x)", {}),
     "softmax over the batch": (X, 3, "y = Softmax<axis=0>(x)", {}),
     "old softmax": (X, 3, "s = Transpose<perm=[1, 2, 0]>(x) y = Softmax<axis=1>(s)", {}, 11),
@@ -187,6 +243,30 @@ def test_a_dynamic_batch_is_only_declared_anew():
     report = oh.set_batch(model, 2)
     assert [change.after for change in report.changes] == ["float32[2, 3, 64, 64]", "float32[2, 9, 84]"]
     assert (ops(model), report.nodes) == (nodes, [])
+
+
+def test_local_functions_are_inlined():
+    before = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17, "local": 1]>
+        main (float[1, 2, 3] x) => (float[1, 6] y) { y = local.Flat(x) }
+        <domain: "local", opset_import: ["": 17]>
+        Flat (a) => (b) { t = Constant<value_ints=[1, 6]>() b = Reshape(a, t) }""")
+    after = copy(before)
+    oh.set_batch(after, "N")
+    assert_batches(before, after, samples(before))
+
+
+@pytest.mark.parametrize("size", [3, "B"])
+@pytest.mark.parametrize("target", [(1, -1), (1, 24)])
+def test_a_batch_that_is_dynamic_only_in_name_is_mended(target, size):
+    before = model_of(X, 2, "r = Reshape(x, t) y = Softmax(r)", {"t": ints(*target)})
+    after = model_of("float[B, 4, 6] x", 2, "r = Reshape(x, t) y = Softmax(r)", {"t": ints(*target)})
+    oh.set_batch(after, size)
+    assert_batches(before, after, samples(before))
+
+
+def test_a_setting_beside_a_dynamic_batch_is_not_the_batch():
+    model = model_of("float[B, 3] x, float[1] gain", 2, "y = Mul(x, gain)", {})
+    assert [change.name for change in oh.set_batch(model, 4).changes] == ["x", "y"]
 
 
 @pytest.mark.parametrize("size", [0, -1, 2.5, "", "?", None, "L"])

@@ -51,7 +51,7 @@ def test_what_a_body_reads_counts():
     assert ops(oh.extract(model, ["c", "a"])) == ["If", "Abs", "Exp"]
     with pytest.raises(oh.UsageError, match=r"also need 'a'.*own 'x'"):
         oh.extract(model, ["c"])
-    with pytest.raises(oh.UsageError, match="inside the body 't'"):
+    with pytest.raises(oh.UnsupportedError, match="only inside If 'y'"):
         oh.extract(model, outputs="p")
 
 

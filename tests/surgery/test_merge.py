@@ -99,3 +99,26 @@ def test_real_models_of_different_opsets_side_by_side(corpus):
     whole = oh.merge(model.path for model in models)
     assert oh.validate(whole)
     assert oh.compare([model.path for model in models], whole, models[0].feeds[1] | models[1].feeds[1])
+
+
+def dimensions(model):
+    return [[dim.dim_param or dim.dim_value for dim in each.type.tensor_type.shape.dim] for each in model.graph.input]
+
+
+def test_unrelated_dimensions_of_one_name_stay_apart():
+    parts = [parse(f"(float[N] {x}) => (int64[1] {y}) {{ {y} = Shape({x}) }}") for x, y in ("xy", "uv")]
+    whole = oh.merge(parts)
+    assert dimensions(whole) == [["N"], ["N_1"]]
+    oh.simplify(whole)
+    assert results(whole, x=X, u=X[:1]) == {"y": [2], "v": [1]}
+
+
+def test_the_parts_of_one_model_keep_their_dimensions():
+    model = parse("(float[N] x, float[N] u) => (float[N] y) { a = ReduceSum(x)  y = Add(a, u) }")
+    whole = oh.merge(oh.split(model, at="a"))
+    assert (dimensions(whole), whole.metadata_props[:]) == ([["N"], ["N"]], [])
+
+
+def test_a_shared_input_takes_the_size_that_a_part_fixes():
+    free = parse("(float[N] x) => (float[N] v) { v = Neg(x) }")
+    assert dimensions(oh.merge([free, scale("x", "y", 2)])) == [[2]]

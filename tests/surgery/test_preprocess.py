@@ -41,10 +41,6 @@ def test_folds_only_where_exact(body, left, opset):
     assert check(model).added == ["Transpose", "Cast", *left]
 
 
-def test_folding_can_be_declined():
-    assert check(parse(IO + "{ y = Conv(x, w) }", w=(3, 3, 3, 3)), fold=False).folded == []
-
-
 def test_a_model_with_channels_last():
     model = parse("(float[1,6,8,3] x) => (float[1,6,8,3] y) { y = Identity(x) }")
     with pytest.raises(oh.UsageError, match="model_layout"):

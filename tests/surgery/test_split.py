@@ -2,6 +2,7 @@ import onnx
 import pytest
 
 from onnx_helpers import oh
+from onnx_helpers.graph.access import indexed
 from onnx_helpers.surgery.split import partition
 from tests.support import assert_same, ops, parse
 
@@ -100,12 +101,16 @@ def test_refusals(options, message):
 
 
 def test_partition_takes_any_ordered_assignment():
-    model = parse(SKIP, w=(2,))
-    assert [part.outputs for part in partition(model, [[], [2, 3], [4, 5, 6]])] == [[], ["b", "a"], ["y"]]
+    scope = indexed(parse(SKIP, w=(2,)))
+
+    def parts(*groups):
+        return partition(scope, [[scope.all_nodes[position] for position in group] for group in groups])
+
+    assert [part.outputs for part in parts([], [2, 3], [4, 5, 6])] == [[], ["b", "a"], ["y"]]
     with pytest.raises(oh.UsageError, match="of the later part"):
-        partition(model, [[3], [2, 4, 5, 6]])
+        parts([3], [2, 4, 5, 6])
     with pytest.raises(oh.UsageError, match="'y' is in no part"):
-        partition(model, [[2, 3, 4, 5]])
+        parts([2, 3, 4, 5])
 
 
 @pytest.mark.parametrize(
