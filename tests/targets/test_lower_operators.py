@@ -123,6 +123,11 @@ CASES = {
         "Conv",
         0,
     ),
+    "a global pool over many sequences": (
+        after_conv("8,8,1", "r = Reshape(m, a)  y = GlobalAveragePool(r)", a=ints(8, 8, 6)),
+        "GlobalAveragePool",
+        1,
+    ),
     "resize with channels last": (
         after_conv("2,8,12,8", "t = Transpose<perm=[0,2,3,1]>(m)  y = Resize(t, , s)", s=np.float32([1, 2, 2, 1])),
         "Resize",

@@ -145,6 +145,8 @@ class Program:
     def spatial(self, x, shape, axis):
         if len(shape) not in (3, 4):
             return x
+        if self.pick([0, 0, 1]):
+            return self.add("GlobalAveragePool", [x], (*shape[:2], *[1] * (len(shape) - 2)))
         window = {"kernel_shape": [3] * (len(shape) - 2), "pads": [1, 1] * (len(shape) - 2)}
         pooled = self.add("MaxPool", [x], shape, **window)
         return self.add(

@@ -89,7 +89,10 @@ def _lower(node: Node, site: Site) -> None:
         need(takes_any_type or _is_static_float(value), f"it works on {value.dtype or 'an unknown type'}")
     need(node.op == "Concat" or all(static_shape(node.input(0))), "a tensor is empty")
     results = HANDLERS[node.op](node, site)
-    site.held.update(zip(filter(None, node.outputs), [results] if isinstance(results, Held) else results, strict=True))
+    outputs = [results] if isinstance(results, Held) else results
+    is_sound = all(real.shape == layout.shape for held in outputs for real, layout in held.views)
+    need(is_sound, "its 4-D form cannot be shown to have the right shape")
+    site.held.update(zip(filter(None, node.outputs), outputs, strict=True))
 
 
 def _adopt(node: Node, site: Site) -> None:

@@ -14,19 +14,19 @@ from .views import Handler, Held, Site, axis_of, clear_of_batch, ranked, setting
 _POOLS = ("AveragePool", "MaxPool", "LpPool", "GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
 
 
-def _as_map(layout: Layout, shape: Shape) -> Layout:
+def _as_map(node: Node, layout: Layout, shape: Shape) -> Layout:
     """What is in the first axis besides the batch, such as windows or frames, goes on a free row or on channels."""
     first, channel, *space = axes_of(shape)
     extra, channels = layout.along([first]), whole(shape, channel)
-    if len(space) == 2:
-        return Layout.of([layout.n, extra + channels, whole(shape, -2), whole(shape, -1)])
+    if len(space) == 2 or node.op.startswith("Global"):
+        return Layout.of([layout.n, extra + channels, whole(shape, *space[:-1]), whole(shape, -1)])
     return Layout.of([layout.n, channels, extra, whole(shape, *space)])
 
 
 def _maps(node: Node, x: Held) -> list[Layout]:
     need(len(x.shape) <= 4, "it has three spatial axes")
     need(not any(node.outputs[1:]), "it has a second output")
-    return ranked((_as_map(each, x.shape) for each in clear_of_batch(x, axes_of(x.shape)[1:])), x.cost)
+    return ranked((_as_map(node, each, x.shape) for each in clear_of_batch(x, axes_of(x.shape)[1:])), x.cost)
 
 
 def _lifted(node: Node, layout: Layout) -> dict[str, Any]:
@@ -57,7 +57,7 @@ def _on_maps(node: Node, site: Site) -> Held:
     if node.op.startswith("Conv") and copies > 1:
         attrs["group"] = copies * node.param("group")
     parameters = _parameters(node, copies)
-    return site.hold(node.rebuilt(x.real(layout), *parameters, **attrs), _as_map(layout, shape), shape)
+    return site.hold(node.rebuilt(x.real(layout), *parameters, **attrs), _as_map(node, layout, shape), shape)
 
 
 def _conv(node: Node, site: Site) -> Held:
@@ -71,7 +71,9 @@ def _conv(node: Node, site: Site) -> Held:
     if layout == natural:
         return _on_maps(node, site)
     kernel = site.constant(weights, *Layout.natural(static_shape(weights)).put(C, layout.c))
-    return site.hold(node.rebuilt(x.real(layout), kernel, *_parameters(node, 1)[1:]), _as_map(layout, shape), shape)
+    return site.hold(
+        node.rebuilt(x.real(layout), kernel, *_parameters(node, 1)[1:]), _as_map(node, layout, shape), shape
+    )
 
 
 def _plane(x: Held, axes: Sequence[int]) -> tuple[Layout, list[int | None]]:
