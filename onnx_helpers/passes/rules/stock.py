@@ -4,12 +4,32 @@ from collections.abc import Callable
 
 from ...index.scope import Scope
 from ...patterns.rule import Rule
-from . import arithmetic, broadcasts, casts, joins, linear, logic, noops, padding, reshapes, slices, transposes
+from . import (
+    arithmetic,
+    broadcasts,
+    casts,
+    elementwise,
+    indexing,
+    joins,
+    linear,
+    logic,
+    noops,
+    padding,
+    products,
+    reductions,
+    reshapes,
+    slices,
+    transposes,
+)
 from .branches import hoist_above_split
+from .indexing import merge_splits
 from .layout import cancel_transposes
 from .siblings import merge_sibling_layers, slices_to_split
 
-_FAMILIES = (noops, casts, padding, linear, arithmetic, transposes, reshapes, joins, slices, broadcasts, logic)
+_FAMILIES = (
+    *(noops, casts, padding, linear, arithmetic, transposes, reshapes, joins, slices, broadcasts, logic),
+    *(products, reductions, indexing, elementwise),
+)
 
 RULES: tuple[Rule, ...] = tuple(
     each for family in _FAMILIES for each in vars(family).values() if isinstance(each, Rule)
@@ -19,6 +39,7 @@ RULES: tuple[Rule, ...] = tuple(
 PASSES: tuple[Callable[[Scope], int], ...] = (
     cancel_transposes,
     slices_to_split,
+    merge_splits,
     merge_sibling_layers,
     hoist_above_split,
 )
