@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 from onnx_helpers import oh
+from tests.support import need_opset
 
 CORPUS = Path(os.environ.get("ONNX_CORPUS", Path.home() / ".cache" / "onnx-corpus"))
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -22,6 +23,9 @@ def pytest_addoption(parser):
 def pytest_runtest_setup(item):
     if "slow" in item.keywords and not item.config.getoption("--slow"):
         pytest.skip("slow; pass --slow")
+    for given in item.callspec.params.values() if hasattr(item, "callspec") else ():
+        if isinstance(given, onnx.ModelProto):
+            need_opset(max((entry.version for entry in given.opset_import), default=0))
 
 
 @pytest.fixture(autouse=True)

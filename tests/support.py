@@ -1,16 +1,58 @@
 """Small models from text, and a comparison that does not rest on the library."""
 
+import os
+import re
+
 import numpy as np
 import onnx
 import onnxruntime as ort
+import pytest
 from onnx import helper, numpy_helper
+
+
+def _runs(opset):
+    ir = helper.find_min_ir_version_for([helper.make_opsetid("", opset)])
+    text = f'<ir_version: {ir}, opset_import: ["": {opset}]> test (float x) => (float y) {{ y = Abs(x) }}'
+    try:
+        return bool(run(onnx.parser.parse_model(text), {"x": np.array(1, np.float32)}))
+    except Exception:
+        return False
+
+
+def need_opset(opset):
+    """Skip the test where the installed onnx or onnxruntime is older than the opset."""
+    if NEWEST_OPSET < opset <= 28:
+        pytest.skip(f"needs opset {opset}, and the installed onnx and onnxruntime reach {NEWEST_OPSET}")
+
+
+def _parse_model(text):
+    """onnx 1.17 reads neither `[name] y = Op(x)` nor "" for an omitted input, so both go through it as tensors."""
+    names = []
+
+    def as_output(found):
+        names.append(found[1].strip('"'))
+        return f"{found[2]}, _name{len(names) - 1} ="
+
+    text = re.sub(r'(?<=[\s{)])\[(\w+|"[^"]*")\]\s+(\w+(?:,\s*\w+)*)\s*=', as_output, text)
+    model = onnx.parser.parse_model(re.sub(r'(?<=[(,] )""(?=[,)])(?![^<>(]*\])|(?<=[(,])""(?=[,)])', "_omitted", text))
+    pending = [model.graph, *model.functions]
+    for graph in pending:
+        for node in graph.node:
+            if node.output and node.output[-1].startswith("_name"):
+                node.name = names[int(node.output.pop()[5:])]
+            for field in (node.input, node.output):
+                field[:] = [name.replace("_omitted", "") for name in field]
+            pending += [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+    return model
 
 
 def parse(text, opset=17, ir=None, domains=None, **weights):
     """A model from a graph's text, starting at its inputs. A weight is an array, or the shape of a random one."""
     imports = ", ".join(f'"{domain}": {version}' for domain, version in {"": opset, **(domains or {})}.items())
-    ir = ir or max(8, helper.find_min_ir_version_for([helper.make_opsetid("", opset)]))
-    model = onnx.parser.parse_model(f"<ir_version: {ir}, opset_import: [{imports}]> test {text}")
+    if "PYTEST_CURRENT_TEST" in os.environ:  # a model made at import is looked at when its test starts
+        need_opset(opset)
+    ir = ir or max(8, helper.find_min_ir_version_for([helper.make_opsetid("", min(opset, NEWEST_OPSET))]))
+    model = _parse_model(f"<ir_version: {ir}, opset_import: [{imports}]> test {text}")
     random = np.random.default_rng(0)
     for name, weight in weights.items():
         array = random.uniform(0.5, 1.5, weight).astype("float32") if isinstance(weight, tuple) else weight
@@ -72,3 +114,6 @@ def assert_same(before, after, feeds=None, tolerance=1e-4):
                 np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * scale)
             else:
                 np.testing.assert_array_equal(got, want)
+
+
+NEWEST_OPSET = next(filter(_runs, range(onnx.defs.onnx_opset_version(), 0, -1)))
