@@ -9,6 +9,7 @@ import pytest
 
 from onnx_helpers import oh
 from onnx_helpers.grad.registry import USERS
+from tests.support import need_opset
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -25,6 +26,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch, request):
     request.addfinalizer(USERS.clear)  # a page registers a gradient
     oh.save(oh.sample_model(), "model.onnx")
     namespace = {}
+    need_opset(max(map(int, re.findall(r"opset(?:=|\(\w+, )(\d+)", "".join(examples(page)))), default=0))
     for number, code in enumerate(examples(page), 1):
         exec(compile(code, f"{page.name}, example {number}", "exec"), namespace)
 

@@ -7,6 +7,7 @@ from typing import Any
 from ..core.schemas import opset_versions
 from ..core.walk import STANDARD_DOMAINS
 from ..storage.model import StoredModel
+from .bodies import mend_bodies
 from .fields import restore, snapshot
 from .inference import Inference
 from .interface import list_constants_as_inputs
@@ -90,6 +91,8 @@ class Editor:
 
     def _prepare(self) -> None:
         """The last steps that can fail."""
+        if self._undo or self.main.needs_sorting:
+            mend_bodies(self.main)
         if self._undo and self.lists_constants_as_inputs:
             list_constants_as_inputs(self.main)
         if not self.stored.lazy and len(self.weights):

@@ -39,7 +39,7 @@ class Scope:
         self.former_names: dict[str, Value] = {}  # for the value_info of what was renamed or removed
         self.all_nodes = [Node(node, self, rank) for rank, node in enumerate(proto.node)]  # dead ones too
         self._order: list[Node] | None = None
-        self._needs_sorting = False
+        self.needs_sorting = False
         self.link()
 
     def link(self) -> None:
@@ -255,7 +255,7 @@ class Scope:
     def sort(self) -> None:
         """Have the proto's nodes put in topological order when the block ends."""
         self._order = None
-        self._needs_sorting = True
+        self.needs_sorting = True
 
     # Tensors
 
@@ -361,8 +361,8 @@ class Scope:
     def commit(self) -> None:
         """Carry out the removals and the sorting. Doing so twice is harmless."""
         dead = [node.proto for node in self.all_nodes if not node.alive]
-        if dead or self._needs_sorting:
-            arrange(self.proto.node, [node.proto for node in self.nodes] if self._needs_sorting else (), dead)
+        if dead or self.needs_sorting:
+            arrange(self.proto.node, [node.proto for node in self.nodes] if self.needs_sorting else (), dead)
         if self.dead_tensors:
             arrange(self.proto.initializer, drop=self.dead_tensors)
         if self.former_names:
@@ -375,7 +375,7 @@ class Scope:
 
     def abandon(self) -> None:
         """After a full undo: take out what was added, and leave the rest as it stood."""
-        self._needs_sorting = False
+        self.needs_sorting = False
         self.former_names = {}
         self.commit()
 

@@ -1,8 +1,9 @@
 """Keeping what a model declares of its tensors true."""
 
-from onnx import ValueInfoProto, helper
+from onnx import ValueInfoProto
 
 from ..core.tensors import to_element_type
+from ..index.bodies import mend_bodies as mend_bodies
 from ..index.fields import arrange
 from ..index.node import Value
 from ..index.scope import Scope
@@ -15,20 +16,6 @@ def remove_stale_value_info(scope: Scope) -> None:
         if stale := [info for info in field if not _holds(info, each.values.get(info.name))]:
             each.editor.remember(field)
             arrange(field, drop=stale)
-
-
-def mend_bodies(scope: Scope) -> None:
-    """See to what the checker asks of a body once tensors have become initializers, or nodes have moved."""
-    for body in list(scope.walk())[1:]:
-        # A node in a body may reuse the name of an outer tensor only while that is defined later.
-        for name, value in list(body.values.items()):
-            if value.producer and body.parent and (outer := body.parent.get(name)) and outer.is_defined:
-                body.rename(value, body.editor.names.fresh(name))
-        # An output needs no declared type unless it is an initializer.
-        for listed, value in zip(body.proto.output, body.outputs, strict=True):
-            if (tensor := value.initializer) is not None and not listed.type.tensor_type.elem_type:
-                body.editor.journal(listed.ParseFromString, listed.SerializeToString())
-                listed.type.CopyFrom(helper.make_tensor_type_proto(tensor.data_type, tensor.dims))
 
 
 def _holds(info: ValueInfoProto, value: Value | None) -> bool:

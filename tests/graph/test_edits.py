@@ -188,6 +188,13 @@ def test_edits_reach_into_bodies():
     assert results(g, c=np.array(False)) == [[1, 2]]
 
 
+def test_an_outer_tensor_may_take_a_name_that_a_body_has():
+    g = oh.Graph(parse(BRANCHES))
+    g.add_const("t", X)
+    g.rewire("a", "t")
+    assert results(g, c=np.array(True)) == [[1, -2]]
+
+
 def test_a_body_s_input_hides_an_outer_tensor():
     g = oh.Graph(
         parse("""(float[2] x) => (float[2] y) <int64 n = {2}, bool go = {1}> {
