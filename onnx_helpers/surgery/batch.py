@@ -34,22 +34,23 @@ def set_batch(model: Model, size: int | str, *, axes: Mapping[str, int] | None =
     size = size if isinstance(size, str) else int(size)
     with editing(model) as scope:
         inputs = _batched_inputs(scope, axes, size)
-        shapes = {value.name: value.fact.declared_shape() or [] for value in inputs}
-        before, is_one = interface_types(scope), all(shapes[value.name][axis] == 1 for value, axis in inputs.items())
+        before = interface_types(scope)
+        is_one = all(value.shape and value.shape[at] == 1 for value, at in inputs.items())
         is_baked = size != 1 and (is_one or _only_looks_dynamic(scope, inputs))
-
-        def declare(batch: int | str) -> list[Change]:
-            for value, axis in inputs.items():
-                shapes[value.name][axis] = batch
-            return fix_input_shapes(scope, shapes)
-
-        if is_baked and not is_one:
-            declare(1)
+        if is_baked:
+            _declare(scope, inputs, 1)
         mended = mend(scope, inputs, size) if is_baked else []
-        if declare(size) and not is_baked:
+        if _declare(scope, inputs, size) and not is_baked:
             drop_dead_branches(scope)
         changes = changes_since(before, scope)
     return Changes(f"Set the batch to {size}; nodes mended: {len(mended)}", changes, mended)
+
+
+def _declare(scope: Scope, inputs: dict[Value, int], size: int | str) -> list[Change]:
+    shapes = {value.name: value.fact.declared_shape() or [] for value in inputs}
+    for value, axis in inputs.items():
+        shapes[value.name][axis] = size
+    return fix_input_shapes(scope, shapes)
 
 
 def _batched_inputs(scope: Scope, axes: Mapping[str, int] | None, size: int | str) -> dict[Value, int]:

@@ -155,7 +155,7 @@ def _pad(node: Node) -> list[Route]:
 
 @_routes("Tile", "Expand", "Resize", "Upsample")
 def _stretch(node: Node) -> list[Route]:
-    before, after = node.inputs[0] and node.inputs[0].shape, node.output.shape
+    before, after = node.reads[0].shape, node.output.shape
     if before is None or after is None:
         raise UnknownError("the shape of its result is not known")
     if node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize":

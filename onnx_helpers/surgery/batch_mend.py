@@ -120,7 +120,7 @@ class _Mender:
         """The indices of a lookup, moved for each sample to its own stretch of the data."""
         data, given = node.reads[:2]
         assert data.shape and given.shape
-        rank, each, count = len(given.shape), given.shape[lookup.along], self._count(node)
+        rank, each, count = len(given.shape), lowest(given.shape[lookup.along]), self._count(node)
         indices: Any = given if given.dtype == np.int64 else op.Cast(given, to=TensorProto.INT64)
         if given not in self._plan.places and each != 1:
             indices = op.Tile(indices, self._factors(node, rank, lookup.along))
@@ -130,7 +130,7 @@ class _Mender:
         if node.op != "Gather":
             step = step * (np.arange(lowest(given.shape[-1])) == lookup.axis).astype(np.int64)
         if isinstance(self._size, int):
-            samples: Any = np.arange(self._size * lowest(each), dtype=np.int64) // each
+            samples: Any = np.arange(self._size * each, dtype=np.int64) // each
         elif node.scope.editor.opset < 11:
             raise StuckError(node, "numbering the samples needs opset 11; raise it with oh.set_opset")
         else:
