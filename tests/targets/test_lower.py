@@ -177,6 +177,13 @@ def test_a_model_with_nothing_for_the_device_comes_back_as_it_was():
     assert (ops(lowered.model), lowered.pre, lowered.post, bool(lowered)) == (["Neg"], None, None, False)
 
 
+def test_a_model_of_constants_comes_back_whole():
+    model = parse("(float[3] x) => (float[2] y) { y = Ceil(w) }", w=(2,))
+    lowered = oh.lower(model)
+    assert (ops(lowered.model), lowered.pre, lowered.post) == (["Ceil"], None, None)
+    assert_agrees(model, lowered)
+
+
 def test_own_rules_replace_refused_nodes_only():
     @oh.rule("Sinh(x)")
     def sinh_by_exp(x):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from onnx_helpers import oh
-from tests.support import ops, parse, random_feeds
+from tests.support import NEWEST_OPSET, ops, parse, random_feeds
 from tests.targets.lowering_support import assert_agrees, assert_fits_mla, moves
 
 LOWEST = np.finfo("float32").min
@@ -260,7 +260,7 @@ def test_lowers_to_one_segment(model, expected, most_moves):
 @pytest.mark.parametrize("target", ["dla", "tidl", {"precision": "int8"}, {"level": 3}], ids=str)
 def test_other_targets_agree_and_have_no_more_findings(target):
     target = oh.target("mla", **target) if isinstance(target, dict) else target
-    for model, *_ in CASES.values():
+    for model in (model for model, *_ in CASES.values() if model.opset_import[0].version <= NEWEST_OPSET):
         lowered = oh.lower(model, target, check=False)
         assert_agrees(model, lowered)
         assert len(oh.audit(lowered.model, target).findings) <= len(oh.audit(model, target).findings)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
 
-from ...graph.access import editing, indexed
+from ...graph.access import as_graph, editing, indexed
 from ...graph.graph import Graph
 from ...index.costs import multiply_accumulates
 from ...index.interface import remove_input, remove_output, reorder
@@ -52,8 +52,10 @@ def concluded(attempt: Attempt, before: Audit, operators: Counter[str], target: 
 
 def _stages(attempt: Attempt) -> Stages:
     whole = attempt.scope
+    if not attempt.device:  # nothing depends on the inputs
+        return Stages(None, as_graph(whole.editor.stored), None)
     pre, model, post = partition(whole, [attempt.host.pre, attempt.device, attempt.host.post])
-    idle = [value for value in whole.outputs if not value.producer and attempt.device and not post.outputs]
+    idle = [value for value in whole.outputs if not value.producer and not post.outputs]
     if idle:  # inputs and constants that are handed straight back
         post = assemble(whole, [], [value for value in idle if value.is_input], idle)
     with editing(model) as scope:
