@@ -109,7 +109,7 @@ class Editor:
             self.stored.complete()
 
     def _roll_back(self, mark: int, outermost: bool) -> None:
-        if len(self._undo) == mark:
+        if len(self._undo) == mark and not outermost:
             return
         pinned = [name for name, value in self.main.values.items() if value.pinned]
         while len(self._undo) > mark:

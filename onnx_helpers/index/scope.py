@@ -141,9 +141,9 @@ class Scope:
         """Add a copy of a node, whose names are looked up here. `near` is where it stands, if the order allows."""
         for name in filter(None, proto.output):
             self.check_free(name)
+        self.editor.journal(self._undo_add, len(self.all_nodes))
         node = Node(self.proto.node.add(), self, near.rank if near else len(self.all_nodes))
         self.all_nodes.append(node)
-        self.editor.journal(setattr, node, "alive", False)
         node.proto.MergeFrom(proto)
         node.op = op_name(proto)
         self._link_outputs(node)
@@ -278,8 +278,8 @@ class Scope:
 
     def set_const(self, value: Value, data: Array | TensorProto) -> None:
         """Define, or define again, as an initializer a tensor that no node produces. A stub is copied as a stub."""
+        self.editor.journal(self._undo_set_const, len(self.proto.initializer))
         tensor = self.proto.initializer.add()
-        self.editor.journal(self.dead_tensors.append, tensor)
         if isinstance(data, TensorProto):
             tensor.MergeFrom(data)
         else:
@@ -357,6 +357,16 @@ class Scope:
             self.rename(found, self.editor.names.fresh(outer.name))
         if found is not outer:
             raise UsageError(f"{outer.name!r} belongs to another graph, and cannot be read in {self.proto.name!r}")
+
+    def _undo_add(self, position: int) -> None:
+        """However far it got: Ctrl-C can come at any point."""
+        if len(self.proto.node) > len(self.all_nodes):
+            self.all_nodes.append(Node(self.proto.node[-1], self, 0))
+        for node in self.all_nodes[position : position + 1]:
+            node.alive = False
+
+    def _undo_set_const(self, position: int) -> None:
+        self.dead_tensors += self.proto.initializer[position : position + 1]
 
     def commit(self) -> None:
         """Carry out the removals and the sorting. Doing so twice is harmless."""

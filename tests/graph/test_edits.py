@@ -256,6 +256,13 @@ def test_a_failed_call_inside_a_block_leaves_the_others_standing():
     assert results(g) == [[1, 5], [1, -2]]
 
 
+def test_a_failed_call_that_ends_a_block_leaves_nothing_behind():
+    model = parse(CHAIN)
+    with pytest.raises(oh.NotFoundError), oh.Graph(model).editing() as g:
+        g.insert(lambda a: op.Nope(a + 1), after="a")
+    assert model == parse(CHAIN)
+
+
 def test_a_hand_edit_inside_an_editing_block_is_caught():
     g = oh.Graph(parse(CHAIN))
     with pytest.raises(oh.UsageError, match="'neg' changed by hand"), g.editing():
