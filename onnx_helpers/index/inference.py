@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from onnx import AttributeProto, FunctionProto, GraphProto
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from ..core.errors import Error
 from ..core.limits import MAX_NESTING
@@ -32,7 +33,7 @@ class Inference:
         self._facts: dict[Value, Fact] = {}
         self._small: dict[object, Fact] = {}
         self._calls: list[FunctionProto] = []
-        self._called_nodes = 0
+        self._sizes: dict[tuple[str, str, str], float] = {}
 
     def fact(self, value: Value) -> Fact:
         """What is known of a tensor."""
@@ -121,7 +122,7 @@ class Inference:
         inputs = [value and facts[value] for value in node.inputs]
         if node.bodies:
             found = infer_with_bodies(node, inputs, [self._as_body(body) for body in node.bodies], self._editor.opset)
-        elif node.op not in FUNCTIONS and (function := self._function(node)):
+        elif node.op not in FUNCTIONS and node.signature is None and (function := self._function(node.proto)):
             found = self._call(node, function, inputs)
         else:
             found = infer(node, inputs, self._editor.opsets)
@@ -139,18 +140,25 @@ class Inference:
 
         return Body(scope.proto, scope.depth, run)
 
-    def _function(self, node: Node) -> FunctionProto | None:
-        call = node.proto
-        if node.signature is None:
-            for function in self._editor.model.functions:
-                if (function.name, function.domain, function.overload) == (call.op_type, call.domain, call.overload):
-                    return function
+    def _function(self, call: NodeProto) -> FunctionProto | None:
+        for function in self._editor.model.functions:
+            if (function.name, function.domain, function.overload) == (call.op_type, call.domain, call.overload):
+                return function
         return None
 
+    def _size(self, call: NodeProto, depth: int = 0) -> float:
+        """How many nodes this one comes to; infinity if it calls itself, or is nested too deeply."""
+        key = call.op_type, call.domain, call.overload
+        if key not in self._sizes:
+            self._sizes[key] = math.inf
+            if (function := self._function(call)) is None:
+                self._sizes[key] = 1
+            elif depth < MAX_NESTING:
+                self._sizes[key] = 1 + sum(self._size(inner, depth + 1) for inner in all_nodes(function))
+        return self._sizes[key]
+
     def _call(self, node: Node, function: FunctionProto, inputs: Sequence[Fact | None]) -> Sequence[Fact]:
-        self._called_nodes = len(function.node) + (self._called_nodes if self._calls else 0)
-        is_recursive = any(function is caller for caller in self._calls)
-        if is_recursive or len(self._calls) >= MAX_NESTING or self._called_nodes > _MAX_CALLED_NODES:
+        if len(self._calls) >= MAX_NESTING or self._size(node.proto) > _MAX_CALLED_NODES:
             return ()
         given = {name: fact for name, fact in zip(function.input, inputs, strict=False) if fact}
         scope = type(node.scope)(_bound(function, node, set(function.input) - given.keys()), self._editor)

@@ -1,6 +1,7 @@
 """ONNX's own node tests, for every case that onnxruntime runs."""
 
 import warnings
+from functools import cache
 
 import numpy as np
 import pytest
@@ -13,18 +14,27 @@ from tests.support import copy
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module")
-def runs():
-    from onnx.backend.test.loader import load_model_tests
+@cache
+def node_cases():
+    """Each case with its feeds and its expected outputs."""
+    from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = [case for case in load_model_tests(kind="node") if case.model]
+        cases = collect_testcases(None)
     found = []
     for case in cases:
         inputs, expected = case.data_sets[0]
         feeds = {listed.name: data for listed, data in zip(case.model.graph.input, inputs, strict=False)}
         feeds = {name: np.asarray(data) if isinstance(data, np.generic) else data for name, data in feeds.items()}
+        found.append((case, feeds, expected))
+    return found
+
+
+@pytest.fixture(scope="module")
+def runs():
+    found = []
+    for case, feeds, expected in node_cases():
         try:
             tensors = run_all(case.model, feeds)
         except Exception:  # onnxruntime lacks the opset, the kernel or the type
@@ -34,8 +44,6 @@ def runs():
             getattr(tensors.get(listed.name), "shape", None) == getattr(want, "shape", None) for listed, want in outputs
         ):
             found.append((case.name, case.model, feeds, tensors))
-    if not found:
-        pytest.skip("this onnx does not build its node tests in memory")
     return found
 
 

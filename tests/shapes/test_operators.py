@@ -8,7 +8,10 @@ import pytest
 
 from onnx_helpers import oh
 from tests.shapes.claims import contradictions, run_all
-from tests.support import parse
+from tests.support import NEWEST_OPSET, parse
+
+IS_OLD = NEWEST_OPSET < 23
+"""onnxruntime 1.20 gives other shapes for a reduction of nothing, and for a window larger than its input."""
 
 INTEGERS = {
     "zero": [0],
@@ -179,6 +182,8 @@ def test_claim(case):
     model = parse(f"({inputs}) => (float[] y) {{ {nodes} }}", *opset, **used)
     shape = oh.infer_shapes(model)["y"].shape
     sizes = (0, 1, 2, 5) if "M" in inputs else range(8)
+    if IS_OLD and ("Reduce" in nodes or "Pool" in nodes):
+        sizes = (4, 5, 7)
     assert not refuted(model, sizes[1:] if "Scan" in nodes else sizes)  # an empty Scan crashes onnxruntime
     assert (shape and ", ".join(map(str, shape))) == expected
 
@@ -194,4 +199,4 @@ def test_pools(op, padding, ceil_mode):
             f"kernel_shape=[{kernel}], strides=[{stride}], dilations=[{dilation}], {padding}, ceil_mode={ceil_mode}"
         )
         model = parse(f"({SIGNAL}) => (float[] y) {{ y = {op}<{settings}>(x) }}", 19)
-        assert not refuted(model, range(7)), settings
+        assert not refuted(model, range(5 if IS_OLD else 0, 7)), settings

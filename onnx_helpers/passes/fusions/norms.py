@@ -89,6 +89,7 @@ def fuse_group_norm(y: Node, grouped: Node, x: Value, scale: Const, bias: Const,
         len(shape) > 1 and shape_of(grouped.output)[0] == shape[0] and size_of(x, 1) % scale.size == 0,
         "its groups are not made of whole channels of one sample",
     )
+    need(0 not in shape, "it is empty, and onnxruntime's GroupNormalization fails on that")
     _need_single_precision(x)
     count = size_of(x, 1) // scale.size
     return op.GroupNormalization(x, scale.repeat(count), bias.repeat(count), num_groups=scale.size, epsilon=epsilon)

@@ -48,10 +48,10 @@ def unfuse(model: Model, ops: str | Iterable[str] | None = None) -> UnfuseReport
 
     Local functions that hold one are inlined. If a node cannot be spelled out, the error names it and nothing changes.
 
-    >>> model = oh.sample_model()
-    >>> _ = oh.simplify(model, opset=24)
-    >>> oh.unfuse(model, ops=["Swish"]).unfused
-    {'Swish': 5}
+    >>> model = onnx.parser.parse_model('''
+    ...     <ir_version: 9, opset_import: ["": 20]> main (float[3] x) => (float[3] y) { y = Gelu(x) }''')
+    >>> oh.unfuse(model, ops=["Gelu"]).unfused
+    {'Gelu': 1}
     """
     names = list(UNFUSIONS if ops is None else [ops] if isinstance(ops, str) else ops)
     for name in names:

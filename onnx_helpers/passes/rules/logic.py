@@ -33,10 +33,11 @@ def _bounds(node: Node) -> tuple[Value, Any, Any]:
         dtype: Any = x.dtype
         need(dtype is not None and dtype.kind in "fiu", "the type is rare or unknown")
         limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
-        low, high = node.param("min", limits.min), node.param("max", limits.max)
+        least, most = np.array([limits.min, limits.max], dtype).tolist()
+        low, high = node.param("min", least), node.param("max", most)
         need(not isinstance(low, Value | list) and not isinstance(high, Value | list), "a bound is not a constant")
         need(low <= high, "the bounds are crossed")
-        return x, max(low, limits.min) if low > -math.inf else low, min(high, limits.max) if high < math.inf else high
+        return x, max(low, least) if low > -math.inf else low, min(high, most) if high < math.inf else high
     need(len(others) == 1, "it has more than two operands")
     x, limit = (others[0], x) if x.is_const else (x, others[0])
     need(limit.is_const and elements(limit) == 1 and fits_in(limit.shape, x.shape), "the bound is not one number")

@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 from onnx_helpers import oh
-from tests.support import assert_same, copy, ops, parse, run
+from tests.support import assert_same, copy, need_opset, ops, parse, run
 
 IMAGE, CUBE = "float[N,2,5,6] x", "float[N,3,4] x"
 
@@ -115,6 +115,8 @@ def test_goes_up_and_back(opset, text):
 
 @pytest.mark.parametrize(("opset", "text"), DOWN.values(), ids=DOWN)
 def test_goes_down(opset, text):
+    if "ReduceL1<noop" in text:
+        need_opset(23)  # an older onnxruntime fails on the original
     model = parse(text, opset)
     assert_same(model, converted(model, 11))
 

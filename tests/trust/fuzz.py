@@ -1,0 +1,103 @@
+"""The long run: `python -m tests.trust.fuzz --graphs 50000 --jobs 2`. `--show SEED` prints one graph and its fault."""
+
+import argparse
+import faulthandler
+import multiprocessing
+import time
+from collections import Counter
+from multiprocessing.connection import wait
+from random import Random
+
+import onnx
+
+from onnx_helpers import oh
+
+from .generator import generate
+from .properties import PROPERTIES, SHAPES
+
+
+def draw(seed, only=None):
+    """The property and the case that a seed stands for, and the source of the property's own choices."""
+    random = Random(seed)
+    (holds,) = random.choices(list(PROPERTIES), PROPERTIES.values())
+    holds = next((each for each in PROPERTIES if each.__name__ == only), holds)
+    return holds, generate(random, **SHAPES.get(holds, {})), random
+
+
+def _work(seeds, only, pipe):
+    for seed in seeds:
+        faulthandler.dump_traceback_later(60, exit=True)
+        holds, case, random = draw(seed, only)
+        pipe.send(holds.__name__)
+        counts, fault = Counter(), None
+        try:
+            outcome = holds(case, random, counts) or "held"
+        except Exception as error:
+            outcome, fault = "failed", f"{type(error).__name__}: {error}"
+        pipe.send((outcome, fault, counts))
+
+
+def outcomes(seeds, jobs, only):
+    """Each seed with its property, outcome, fault and counts. A process that dies or hangs is replaced."""
+    running, context = {}, multiprocessing.get_context("spawn")
+
+    def start(share):
+        if share:
+            ours, theirs = context.Pipe(duplex=False)
+            context.Process(target=_work, args=(share, only, theirs), daemon=True).start()
+            theirs.close()
+            running[ours] = share, None
+
+    for job in range(jobs):
+        start(seeds[job::jobs])
+    while running:
+        for pipe in wait(list(running)):
+            share, name = running.pop(pipe)
+            try:
+                message = pipe.recv()
+            except EOFError:
+                died = (name, "failed", "the process died") if name else ("onnxruntime on the original", "died", None)
+                yield share[0], *died, Counter()
+                start(share[1:])
+                continue
+            if isinstance(message, str):
+                running[pipe] = share, message
+                continue
+            yield share[0], name, *message
+            if share[1:]:
+                running[pipe] = share[1:], None
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--graphs", type=int, default=50_000)
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--first", type=int, default=Random().randrange(10**9), help="the first seed; by default any")
+    parser.add_argument("--only", choices=[each.__name__ for each in PROPERTIES], help="one property for every graph")
+    parser.add_argument("--show", type=int, metavar="SEED")
+    options = parser.parse_args()
+    if options.show is not None:
+        holds, case, random = draw(options.show, options.only)
+        print(holds.__name__, onnx.printer.to_text(case.given), flush=True)
+        holds(case, random, Counter())
+        return 0
+    began, results, counts = time.monotonic(), Counter(), Counter()
+    seeds = range(options.first, options.first + options.graphs)
+    for seed, name, outcome, fault, seen in outcomes(seeds, options.jobs, options.only):
+        results[name, outcome] += 1
+        counts += seen
+        if outcome == "died":
+            print(f"seed {seed}: the process died before the library was called", flush=True)
+        if fault:
+            print(f"seed {seed}, {name}: {' '.join(fault.split())[:330]}", flush=True)
+    print(f"seeds {seeds[0]} to {seeds[-1]} in {time.monotonic() - began:.0f} s")
+    for (name, outcome), count in sorted(results.items()):
+        print(f"{count:8,} {name} {outcome}")
+    print(", ".join(f"{name} {count}" for name, count in sorted(counts.items())))
+    silent = [rule.name for rule in oh.rules if not counts[f"fired {rule.name}"]]
+    print(f"{len(oh.rules) - len(silent)} of {len(oh.rules)} stock rules fired; not: {', '.join(silent) or 'none'}")
+    return int(any(outcome == "failed" for _, outcome in results))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,162 @@
+"""What must hold for every valid model. Each property draws its own, and counts what happened."""
+
+import numpy as np
+
+from onnx_helpers import oh
+from tests.shapes.claims import contradictions, run_all
+from tests.support import NEWEST_OPSET, copy
+
+from .edits import edits, interrupts
+from .judge import Runner, Wrong, assert_close, assert_kept, in_order, in_turn, loaded
+
+
+def _interface(model):
+    return [each.name for each in model.graph.input], [each.name for each in model.graph.output]
+
+
+def _edited(case, counts, call):
+    """The model after an edit in place and the report, or None if the call refused and changed nothing."""
+    model = copy(case.given)
+    try:
+        report = call(model)
+    except oh.Error as error:
+        if model != case.given:
+            raise Wrong(f"refused, but changed the model: {error}") from None
+        return None, error
+    if _interface(model) != _interface(case.model):
+        raise Wrong(f"interface: {_interface(model)}, not {_interface(case.model)}")
+    counts.update({f"fired {name}": count for name, count in getattr(report, "fired", {}).items()})
+    return model, report
+
+
+def _simplified(case, counts, **options):
+    model, report = _edited(case, counts, lambda model: oh.simplify(model, **options))
+    if model is None:
+        raise Wrong(f"refused: {report}")
+    assert_kept(case, [model], counts)
+    again = copy(model)
+    if (report := oh.simplify(again, **options)) or again != model:
+        raise Wrong(f"a second run changes it: {report.fired}")
+
+
+def simplify(case, random, counts):
+    _simplified(case, counts)
+
+
+def simplify_to_opset(case, random, counts):
+    opset = case.model.opset_import[0].version
+    _simplified(case, counts, opset=max(opset, min(random.choice([17, 20, 23, 24, 24, 99]), NEWEST_OPSET)))
+
+
+def set_opset(case, random, counts):
+    opset = random.randint(11, NEWEST_OPSET)
+    model, _ = _edited(case, counts, lambda model: oh.set_opset(model, opset))
+    if model is None:
+        return "refused"
+    if model.opset_import[0].version != opset:
+        raise Wrong(f"opset: not {opset}")
+    return assert_kept(case, [model], counts)
+
+
+def lower(case, random, counts):
+    model, index = copy(case.given), random.randrange(len(case.feeds))
+    defaults = {tensor.name for tensor in model.graph.initializer}
+    feeds = {name: array for name, array in case.feeds[index].items() if name not in defaults}
+    try:
+        case = case._replace(feeds=[feeds], expected=[Runner(case.model).checked(feeds)])
+    except Exception:  # it ran only with its defaults overridden
+        return "refused"
+    shapes = {name: array.shape for name, array in feeds.items()}
+    try:
+        result = oh.lower(model, random.choice(["mla", "mla", "dla", "tidl"]), shapes, check=False)
+    except oh.Error:
+        result = None
+    if model != case.given:
+        raise Wrong("changed the original")
+    if result is None:
+        return "refused"
+    counts.update({f"lowered by {name}": count for name, count in result.fired.items()})
+    stages = [stage for stage in (result.pre, result.model, result.post) if stage]
+    return assert_kept(case, stages, counts)
+
+
+def split_and_merge(case, random, counts):
+    names = [name for node in case.model.graph.node for name in node.output]
+    how = random.choice([{"parts": 2}, {"parts": 3}, {"at": [random.choice(names)]}, {"target": "mla"}])
+    try:
+        parts = oh.split(case.given, **how)
+    except oh.Error:
+        return "refused"
+    assert_kept(case, parts, counts)
+    whole = oh.merge(parts)
+    if _interface(whole)[1] != _interface(case.model)[1]:
+        raise Wrong(f"interface: {_interface(whole)}, not {_interface(case.model)}")
+    return assert_kept(case, [whole], counts)
+
+
+def _samples(got, shape, count):
+    """Every way to read `got` as `count` samples of this shape."""
+    if got.shape == shape:
+        yield [got] * count
+    for axis, size in enumerate(shape):
+        if got.shape == (*shape[:axis], size * count, *shape[axis + 1 :]):
+            for outer in (outer for outer in range(1, size + 2) if size % outer == 0):
+                parts = got.reshape(*shape[:axis], outer, count, size // outer, *shape[axis + 1 :])
+                yield [np.take(parts, index, axis + 1).reshape(shape) for index in range(count)]
+    for axis in range(got.ndim):
+        if got.shape == (*shape[:axis], count, *shape[axis:]):
+            yield [np.asarray(np.take(got, index, axis)) for index in range(count)]
+
+
+def set_batch(case, random, counts):
+    """Each sample of a batch gets what it got alone."""
+    defaults = {tensor.name for tensor in case.model.graph.initializer}
+    batched = [name for name, array in case.feeds[0].items() if array.shape[:1] == (1,) and name not in defaults]
+    size = random.choice([3, "B"])
+    model, _ = _edited(case, counts, lambda model: oh.set_batch(model, size, axes=dict.fromkeys(batched, 0)))
+    if model is None:
+        return "refused"
+    alone = [case.feeds[0] | {name: feeds[name] for name in batched} for feeds in case.feeds]
+    expected = list(map(Runner(case.model), alone))
+    feeds = case.feeds[0] | {name: np.concatenate([each[name] for each in alone]) for name in batched}
+    tensors = in_turn([loaded(in_order(case, model))], feeds)
+    for name, first in expected[0].items():
+        fault = Wrong(f"type or shape: {name} is {tensors[name].shape} for three of {first.shape}")
+        for samples in _samples(tensors[name], first.shape, 3):
+            try:
+                for each, want, got in zip(alone, expected, samples, strict=True):
+                    assert_close(case.model, each, name, want[name], got, counts)
+                break
+            except Wrong as wrong:
+                fault = wrong
+        else:
+            raise fault
+    return None
+
+
+def shapes(case, random, counts):
+    feeds = random.choice(case.feeds)
+    try:
+        tensors = run_all(case.model, feeds)
+    except Exception:  # a node that no output needs cannot run
+        return "refused"
+    if wrong := contradictions(case.given, tensors):
+        raise Wrong(f"inferred: {wrong[0]} on {[array.shape for array in feeds.values()]}")
+    return None
+
+
+PROPERTIES = {
+    simplify: 30,
+    simplify_to_opset: 14,
+    shapes: 16,
+    set_opset: 10,
+    lower: 10,
+    set_batch: 8,
+    split_and_merge: 5,
+    edits: 4,
+    interrupts: 3,
+}
+"""With the share of graphs that each gets."""
+
+SHAPES = {set_batch: {"static": True, "batch": 1}}
+"""What a property asks of the generator."""

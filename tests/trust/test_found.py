@@ -1,0 +1,92 @@
+"""Each fault that the other tests here have found, in its smallest form."""
+
+import warnings
+from contextlib import suppress
+
+import numpy as np
+import onnx
+import pytest
+
+from onnx_helpers import oh
+from tests.support import assert_same, copy, need_opset, ops, parse, run
+
+from .test_limits import nested_calls
+
+
+def test_a_block_is_undone_after_an_inner_one_was():
+    model = parse("(float[2] x) => (float[2] y) { y = Relu(x) }")
+    g = oh.Graph(copy(model))
+    with pytest.raises(KeyboardInterrupt), g.editing(), g.editing():
+        g.add(oh.op.Neg("x") + 1)
+        raise KeyboardInterrupt
+    assert g.model == model
+
+
+def test_an_empty_group_norm_is_not_fused():
+    model = parse(
+        """(float[N,4,0,2] x) => (float[N,4,0,2] y) {
+            g = Reshape(x, groups) n = InstanceNormalization(g, w, w) s = Shape(x) y = Reshape(n, s) }""",
+        21,
+        groups=np.array([0, 2, -1]),
+        w=(2,),
+    )
+    oh.simplify(model)
+    assert "GroupNormalization" not in ops(model)
+
+
+def test_merging_half_precision_clips_warns_of_nothing():
+    model = parse("(float16[9] x) => (float16[9] y) { c = Clip<min=-1.0>(x) y = Relu(c) }", 9)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        oh.simplify(result := copy(model))
+    assert len(ops(result)) == 1
+    assert_same(model, result)
+
+
+def test_inference_does_not_follow_calls_that_double(monkeypatch):
+    assert oh.infer_shapes(nested_calls(5, calls=2))["y"].shape == (2,)
+    monkeypatch.setattr("onnx_helpers.index.inference._bound", lambda *_: pytest.fail("a call was followed"))
+    oh.infer_shapes(nested_calls(20, calls=2))
+
+
+def test_a_constant_merges_with_a_later_one_that_is_an_output():
+    model = parse(
+        "(float[2] x) => (float[2] y, float[2] b) { y = Add(x, a) }", a=np.float32([1, 2]), b=np.float32([1, 2])
+    )
+    oh.simplify(model)
+    assert [tensor.name for tensor in model.graph.initializer] == ["b"]
+
+
+def test_the_opset_rises_past_a_node_that_simplifying_removes():
+    need_opset(28)
+    model = parse(
+        """(float[2] x) => (float[2] y) { y = If(never) <
+            then_branch = yes () => (float[2] u) { q = QuantizeLinear(x, s) u = DequantizeLinear(q, s) },
+            else_branch = no () => (float[2] v) { v = Neg(x) }> }""",
+        never=np.array(False),
+        s=np.float32(0.1),
+    )
+    oh.simplify(model, opset=28)
+    assert model.opset_import[0].version == 28
+
+
+def test_simplify_sorts_a_graph_from_which_it_only_removes():
+    model = parse("(float[2] x) => (float[2] y) { dead = Abs(a) y = Sin(a) a = Cos(x) }")
+    oh.simplify(model)
+    onnx.checker.check_model(model, full_check=True)
+
+
+def test_set_batch_beside_an_empty_axis():
+    model = parse("(float[1,3,1,0] x) => (float[1,3,1,0] y) { m = ReduceMean<axes=[1], keepdims=0>(x) y = Div(x, m) }")
+    with suppress(oh.UnsupportedError):
+        oh.set_batch(model, "N")
+    onnx.checker.check_model(model, full_check=True)
+
+
+def test_lowering_a_model_of_constants_gives_models_that_run():
+    lowered = oh.lower(parse("(float[1] x) => (float[4] y) { y = Ceil(w) }", w=(4,)), check=False)
+    tensors = {"x": np.ones(1, np.float32)}
+    for stage in filter(None, (lowered.pre, lowered.model, lowered.post)):
+        results = run(stage, {each.name: tensors[each.name] for each in stage.graph.input})
+        tensors |= dict(zip((each.name for each in stage.graph.output), results, strict=True))
+    assert tensors["y"].shape == (4,)
