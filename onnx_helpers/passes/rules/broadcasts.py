@@ -11,10 +11,10 @@ from ...index.expression import op
 from ...index.node import Node, Value
 from ...patterns.rule import need, rule
 from ...shapes.facts import Dim
-from .guards import array_of, is_quantized, shape_of
+from .guards import array_of, fits_in, is_quantized, shape_of
 
 _ELEMENTWISE = f"({' | '.join(sorted(BROADCASTING - {'PRelu'}))})"
-_SPREAD = "shared(spread := (Expand | ConstantOfShape)(*_))"
+_SPREAD = "shared(spread := (Expand | Tile | ConstantOfShape)(*_))"
 
 
 @rule(
@@ -24,10 +24,12 @@ _SPREAD = "shared(spread := (Expand | ConstantOfShape)(*_))"
     since=8,
 )
 def broadcast_implicitly(node: Node, spread: Node) -> Any:
-    """An Expand or ConstantOfShape goes where the elementwise operator after it broadcasts to that shape anyway."""
+    """An Expand, Tile or ConstantOfShape goes where the elementwise operator after it broadcasts that far anyway."""
     source: Any = spread.inputs[0]
     if spread.op == "ConstantOfShape":
         source = np.reshape(spread.param("value", np.float32(0)), ())
+    elif spread.op == "Tile":
+        need(fits_in(source.shape, spread.output.shape), "it repeats more than single elements")
     inputs = [source if value is spread.output else value for value in node.inputs]
     shapes = [shape_of(each) if isinstance(each, Value) else () for each in inputs]
     need(_broadcast(shapes) == shape_of(node.output), "the other operands do not give the shape")

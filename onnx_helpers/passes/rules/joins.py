@@ -123,7 +123,7 @@ def cancel_concat_split(split: Node, concat: Node, parts: list[Value]) -> Any:
 
 @rule("cut := (Slice | Gather)(concat := shared(Concat(*parts)), *_)")
 def pick_from_concat(cut: Node, concat: Node, parts: list[Value]) -> Any:
-    """A Slice or Gather that stays within one part of a Concat reads that part."""
+    """A Slice or Gather that stays within one part of a Concat, or takes whole parts, reads those."""
     need(len(parts) <= _MOST_PARTS and not is_quantized(concat), "it has very many parts, or is quantised")
     axis, index = axis_of(concat), cut.inputs[-1]
     is_single = cut.op == "Gather" and index is not None and index.is_const and index.rank == 0
@@ -134,6 +134,10 @@ def pick_from_concat(cut: Node, concat: Node, parts: list[Value]) -> Any:
     need(along == axis and run, "it cuts along another axis")
     places = zip(parts, runs(parts, axis), strict=True)
     found = [(part, place) for part, place in places if run.start in place and run[-1] in place]
+    whole = [part for part, place in zip(parts, runs(parts, axis), strict=True) if place and place.start in run]
+    if not found and only_reader(concat.output) and sum(size_of(part, axis) for part in whole) == len(run):
+        need(any(place.start == run.start for place in runs(parts, axis)), "it starts inside a part")
+        return joined(whole, axis)
     need(found, "it spans several parts")
     part, place = found[0]
     if is_single:

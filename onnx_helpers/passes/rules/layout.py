@@ -12,7 +12,9 @@ from .guards import array_of, can_rewrite, elements, is_quantized
 from .transposes import transposed
 
 _ELEMENTWISE = UNARY | BROADCASTING
-_ALONG_AXIS = frozenset({"Concat", "Split", "Softmax", "LogSoftmax", "Hardmax", "ArgMax", "ArgMin"})
+_ALONG_AXIS = frozenset(
+    {"Concat", "Split", "Softmax", "LogSoftmax", "Hardmax", "ArgMax", "ArgMin", "TopK", "CumSum", "LpNormalization"}
+)
 _SEVERAL_OPERANDS = BROADCASTING | {"Concat"}
 
 Region = dict[Node, None]
@@ -46,8 +48,11 @@ def _can_turn(node: Node, rank: int) -> bool:
         is_listed = isinstance(axes, list) and bool(axes)
         fits = is_listed or (node.op == "Pad" and axes is None and isinstance(node.param("pads"), list))
         fits = fits and node.param("mode", "constant") == "constant"  # runtimes reflect along some axes only
+    elif node.op == "Gather":
+        fits = node.reads[1].is_const and node.reads[1].rank == 1
     elif node.op in _ALONG_AXIS:
         fits = not node.op.endswith("max") or node.scope.editor.opset >= 13  # before, they flatten from the axis on
+        fits = fits and isinstance(node.param("axis"), int)
     else:
         fits = (node.op in _ELEMENTWISE or node.op == "Clip") and node.scope.editor.opset >= 7
         fits = fits and (node.op != "PRelu" or _operands(node)[0].rank == rank)
@@ -188,7 +193,7 @@ def _before(value: Value, perm: list[int]) -> Any:
 
 def _rebuilt(node: Node, inputs: list[Any], perm: list[int]) -> Any:
     back = _inverse(perm)
-    if node.op in _ALONG_AXIS:
+    if node.op in _ALONG_AXIS or node.op == "Gather":
         return node.rebuilt(*inputs, axis=perm[node.param("axis")])
     if node.op == "Tile":
         return node.rebuilt(inputs[0], repeats=[node.param("repeats")[axis] for axis in back])

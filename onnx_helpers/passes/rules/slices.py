@@ -59,7 +59,16 @@ def merge_slices(outer: Node, inner: Node, x: Value) -> Any:
     return sliced(x, cuts)
 
 
+def _only_trims(start: int, end: int) -> bool:
+    return start >= 0 and (end < 0 or end == INT64_MAX)
+
+
 def _within(first: tuple[int, int, int], second: tuple[int, int, int], x: Value, axis: int) -> tuple[int, int, int]:
+    if first[2] == second[2] == 1 and all(_only_trims(*window[:2]) for window in (first, second)):
+        end = max(min(first[1], 0) + min(second[1], 0), -INT64_MAX)
+        return min(first[0] + second[0], INT64_MAX), end or INT64_MAX, 1
+    if first[2] == second[2] == -1 and all(start == -1 and end <= -INT64_MAX for start, end, _ in (first, second)):
+        return 0, INT64_MAX, 1
     need(first[2] > 0 and second[2] > 0, "one of them runs backwards")
     if min(*first, *second) >= 0:
         start, end = (min(first[0] + bound * first[2], first[1]) for bound in second[:2])

@@ -5,8 +5,9 @@ from typing import Any
 from ...index.expression import op
 from ...index.node import Node, Value
 from ...patterns.rule import need, rule
+from ...shapes.dims import exact_quotient, product
 from .guards import is_quantized, shape_of
-from .reshapes import RESHAPE, reshaped, target
+from .reshapes import RESHAPE, divides, reshaped, target
 
 
 def transposed(x: Any, perm: list[int]) -> Any:
@@ -31,18 +32,24 @@ def transpose_to_reshape(node: Node, x: Value, perm: list[int]) -> Any:
 
 @rule(f"outer := Transpose(middle := {RESHAPE}(Transpose(x, perm=first), *_), perm=second)")
 def merge_transposes_across(outer: Node, middle: Node, x: Value, first: list[int], second: list[int]) -> Any:
-    """Two Transposes become one where the reshape between them only splits axes, or adds and drops ones."""
+    """Two Transposes become one where the reshape between them joins only axes that were neighbours before."""
     shape, pieces = shape_of(x), shape_of(middle.output)
-    groups: list[list[int]] = [[] for _ in shape]  # the axes of the reshaped tensor that each axis of x becomes
-    position = 0
-    for axis in first:
-        size: Any = 1
-        while size != shape[axis] and position < len(pieces):
-            groups[axis].append(position)
-            size, position = size * pieces[position], position + 1
-        need(size == shape[axis], "the reshape joins axes")
+    groups: list[list[int]] = [[] for _ in shape]  # the axes of the reshaped tensor that start at each axis of x
+    position, pending = 0, [axis for axis in reversed(first) if shape[axis] != 1]
+    while pending:
+        start = last = pending.pop()
+        whole, size = shape[start], product(())
+        while size != whole:
+            if exact_quotient(whole, size) is not None and position < len(pieces):
+                groups[start].append(position)
+                size, position = size * pieces[position], position + 1
+            else:
+                need(pending and pending[-1] > last and set(shape[last + 1 : pending[-1]]) <= {1}, "it joins far axes")
+                last = pending.pop()
+                whole *= shape[last]
+    need(set(pieces[position:]) <= {1}, "the sizes do not add up")
     order = [piece for group in groups for piece in group] + list(range(position, len(pieces)))
-    sizes = target(shape, [pieces[piece] for piece in order])
+    sizes = target(shape, [pieces[piece] for piece in order], divides(middle))
     need(sizes is not None and not is_quantized(outer), "no one constant gives the shape")
     return transposed(op.Reshape(x, shape=sizes), [order.index(piece) for piece in second])
 

@@ -27,6 +27,11 @@ transpose_to_reshape
     float[N,1,3] x | y = Transpose<perm=[0,2,1]>(x) | Reshape
     float[N,1,3] x | y = Transpose<perm=[2,1,0]>(x) | -
 merge_transposes_across
+    float[N,4,2,3] x | a = Transpose<perm=[0,2,3,1]>(x); b = Reshape(a, [0,6,4]);
+            y = Transpose<perm=[0,2,1]>(b) | Reshape
+    float[N,4,H,W] x | a = Transpose<perm=[0,2,3,1]>(x); b = Reshape(a, [0,-1,4]);
+            y = Transpose<perm=[0,2,1]>(b) | Reshape
+    float[N,4,2,3] x | a = Transpose<perm=[0,3,2,1]>(x); b = Reshape(a, [0,6,4]); y = Transpose<perm=[0,2,1]>(b) | -
     float[N,5,6] x | p = Transpose<perm=[0,2,1]>(x); q = Reshape(p, [0,2,3,5]); y = Transpose<perm=[0,1,3,2]>(q)
             | Reshape Transpose
     float[N,5,6] x | p = Transpose<perm=[0,2,1]>(x); q = Reshape(p, [0,5,2,3]); y = Transpose<perm=[0,1,3,2]>(q) | -
@@ -36,6 +41,9 @@ fold_transpose_into_matmul
     float[4,N] x | p = Transpose(x); y = MatMul(p, w4x3) | Gemm
     float[4,N] x | p = Transpose(x); y = MatMul(p, w2x4x3) | -
 merge_slices
+    float[N] x | a = Slice(x, [1], [9223372036854775807]); y = Slice(a, [0], [-1]) | Slice
+    float[N] x | a = Slice(x, [-1], [-9223372036854775807], [0], [-1]);
+            y = Slice(a, [-1], [-9223372036854775807], [0], [-1]) | Slice
     float[N,9] x | p = Slice(x, [1], [99]); y = Slice(p, [-4], [-1], [-1], [2]) | Slice
     float[N,9] x | p = Slice(x, [0], [9]); y = Slice(p, [0], [3]) | Slice
     float[N,9] x | p = Slice(x, [1], [9223372036854775807], [1], [2]); y = Slice(p, [1], [99], [1]) | Slice
@@ -70,6 +78,8 @@ cancel_concat_split
     float[2,N] x, float[3,N] z | r = Concat<axis=0>(x, z); p, q = Split(r, [2,3]); y = Relu(p); y1 = Neg(q) | Relu Neg
     float[2,N] x, float[3,N] z | r = Concat<axis=0>(x, z); p, q = Split(r, [3,2]); y = Relu(p); y1 = Neg(q) | -
 pick_from_concat
+    float[2] x, float[3] z | a = Concat<axis=0>(x, z, w2); y = Slice(a, [0], [5]) | Concat
+    float[2] x, float[2] z | a = Concat<axis=0>(x, z, w2); y = Slice(a, [1], [5]) | -
     float[2,N] x, float[3,N] z | r = Concat<axis=0>(x, z); y = Slice(r, [3], [9]); y1 = Gather(r, -4) | Slice Gather
     float[2,N] x, float[3,N] z | r = Concat<axis=0>(x, z); y = Slice(r, [1], [3]) | -
 """

@@ -5,10 +5,12 @@ from onnx_helpers import oh
 from onnx_helpers.passes.rules.stock import PASSES, RULES
 from tests.support import assert_same, copy, ops, parse
 
-from . import test_arithmetic, test_linear, test_movement, test_noops, test_passes
+from . import test_arithmetic, test_linear, test_movement, test_neighbours, test_noops, test_passes
 from .tables import build, rewrite, table
 
-ROWS = "".join(each.ROWS for each in (test_arithmetic, test_linear, test_movement, test_noops, test_passes))
+ROWS = "".join(
+    each.ROWS for each in (test_arithmetic, test_linear, test_movement, test_neighbours, test_noops, test_passes)
+)
 
 
 def test_every_rule_has_a_row_that_fires_and_a_one_line_summary():
