@@ -16,9 +16,17 @@ from ..graph.access import Model, editing
 from ..index.node import Node, Value
 from ..index.replace import replace, replace_all
 from ..index.scope import Scope
+from ..patterns.settings import setting
 from .growth import stored_bytes
 
 _SMALL_BYTES = 1024
+_MIRRORED = {name: name for name in COMMUTATIVE} | {
+    "Less": "Greater",
+    "Greater": "Less",
+    "LessOrEqual": "GreaterOrEqual",
+    "GreaterOrEqual": "LessOrEqual",
+}
+_SPATIAL_DEFAULTS = ("kernel_shape", "strides", "dilations", "pads")
 
 
 @dataclass(repr=False)
@@ -113,8 +121,8 @@ def _merge_nodes(scope: Scope, seen: MutableMapping[Hashable, Node]) -> int:
         while inputs and inputs[-1] is None:
             inputs = inputs[:-1]
         key: Hashable = (node.op, *inputs)
-        if node.op in COMMUTATIVE and id(inputs[0]) > id(inputs[-1]) and scope.editor.opset >= 7:
-            key = (node.op, *inputs[::-1])
+        if node.op in _MIRRORED and id(inputs[0]) > id(inputs[-1]) and scope.editor.opset >= 7:
+            key = (_MIRRORED[node.op], *inputs[::-1])
         first = seen.setdefault(key, node)
         if first is node or not node.is_deterministic:
             continue
@@ -135,18 +143,20 @@ def _settings(node: Node) -> Hashable:
     """All but the inputs that sets a node apart. An attribute at its default is the same as none."""
     schema = node.signature
     attrs = {**(schema.defaults if schema else {}), **node.attrs}
+    if node.op in ("Conv", "MaxPool", "AveragePool"):
+        attrs |= {name: setting(node, name) for name in _SPATIAL_DEFAULTS}
     if schema and attrs.get("axis", 0) < 0 and node.op != "OneHot" and node.inputs[0] and (rank := node.inputs[0].rank):
         attrs["axis"] += rank
     settings = frozenset((name, _hashable(given)) for name, given in attrs.items())
     return settings, *(value is None for value in node.outputs), *(node.reads if node.bodies else ())
 
 
-def _hashable(setting: Any) -> Hashable:
-    if isinstance(setting, list):
-        return tuple(map(_hashable, setting))
-    if isinstance(setting, np.ndarray):
-        return _content(setting)
-    return setting.SerializeToString() if isinstance(setting, Message) else repr(setting)  # which tells -0.0 from 0.0
+def _hashable(given: Any) -> Hashable:
+    if isinstance(given, list):
+        return tuple(map(_hashable, given))
+    if isinstance(given, np.ndarray):
+        return _content(given)
+    return given.SerializeToString() if isinstance(given, Message) else repr(given)  # which tells -0.0 from 0.0
 
 
 def are_alike(one: Scope, other: Scope) -> bool:

@@ -17,12 +17,38 @@ _MOST_OPERANDS = 64
 _MOVES = RESHAPES | {"Transpose", "Slice", "Gather", "Expand", "Tile"}
 
 
-@rule("node := (Clip | LeakyRelu)(x, *_)")
-def remove_noop_activation(node: Node, x: Value) -> Value:
-    """A Clip between infinite bounds goes, and so does a LeakyRelu with a slope of 1."""
+@rule("node := Clip(x, *_)")
+def remove_noop_clip(node: Node, x: Value) -> Value:
+    """A Clip that admits every number goes; an omitted bound of a float is finite."""
     is_open = (node.param("min"), node.param("max")) == (-math.inf, math.inf)
-    need(is_open or node.param("alpha") == 1, "it may change an element")
+    need(is_open or (len(node.reads) == 1 and x.dtype is not None and x.dtype.kind in "iu"), "it has a bound")
     return x
+
+
+@rule(
+    "LeakyRelu(x, alpha=1.0)",
+    "PRelu(x, 1)",
+    "node := (BitShift | BitwiseOr | BitwiseXor)(x, 0)",
+    "node := (DepthToSpace | SpaceToDepth)(x, blocksize=1)",
+)
+def remove_neutral_operator(x: Value) -> Value:
+    """A slope of 1, a shift or Or of no bits, and a move of blocks of one pixel go."""
+    return x
+
+
+@rule("node := Sum(x, y)")
+def sum_to_add(x: Value, y: Value) -> Any:
+    """A Sum of a tensor and a constant becomes an Add, which other rules fold."""
+    need(x.is_const or y.is_const, "neither is a constant")
+    return x + y
+
+
+@rule("node := And(x, 0)", "node := Or(x, 1)")
+def decide_logic(node: Node) -> Any:
+    """And with false is false, and Or with true is true."""
+    need(elements(node.output) <= SMALL, "the result is large, or its size is dynamic")
+    shape: Any = node.output.shape
+    return np.full(shape, node.op == "Or")
 
 
 @rule("Where(Greater(x, 0), x, x * slope)", "Where(Less(x, 0), x * slope, x)", "top := Max(x, x * slope)")

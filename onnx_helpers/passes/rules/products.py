@@ -8,13 +8,12 @@ from ...index.expression import op
 from ...index.node import Node, Value
 from ...patterns.rule import need, rule
 from ...patterns.settings import setting
-from .affine import affine, narrowed, wide
+from .affine import narrowed, wide
 from .guards import (
     SMALL,
     array_of,
     can_rewrite,
     elements,
-    ends_fused_form,
     fits_in,
     is_quantized,
     shape_of,
@@ -24,7 +23,6 @@ from .layers import is_padded, weight_of
 from .reshapes import RESHAPE, reshaped
 
 _LARGEST_FACTOR = 1 << 20
-_LARGEST_SHIFT = 256
 
 
 def _matrix(layer: Node) -> tuple[Any, Any]:
@@ -51,21 +49,6 @@ def merge_linear_layers(outer: Node, inner: Node, x: Value) -> Any:
     if outer.op == "Conv":
         return inner.rebuilt(x, weight.reshape(-1, *array_of(inner.reads[1]).shape[1:]), bias)
     return op.Gemm(x, weight.T, bias) if "Gemm" in (inner.op, outer.op) else op.MatMul(x, weight.T)
-
-
-@rule("(layer := MatMul(step := (Add | Sub)(*_), _)) + bias")
-def fold_shift_into_bias(layer: Node, step: Node, bias: Value) -> Any:
-    """A constant shift before a MatMul goes into the Add after it."""
-    weight = weight_of(layer)
-    x, sign, shift = affine(step)
-    assert shift is not None
-    need(sign is None and shift.ndim <= 1 and x.shape == shape_of(step.output), "it is not a shift per channel")
-    need(can_rewrite(bias) and bias.rank == 1 and not is_quantized(step), "the bias is computed, or no vector")
-    need(weight.dtype != np.float16 and np.abs(shift).max(initial=0) <= _LARGEST_SHIFT, "it would cancel digits")
-    need(not (x.producer and ends_fused_form(x.producer)), "runtimes fuse the norm as it is")
-    matrix = array_of(weight)
-    response = np.einsum("kn,k", matrix, np.broadcast_to(shift, len(matrix)))
-    return op.MatMul(x, weight) + narrowed(wide(bias) + response, weight.dtype)
 
 
 @rule(f"outer := {RESHAPE}(product := MatMul(inner := {RESHAPE}(x, *_), w), *_)")

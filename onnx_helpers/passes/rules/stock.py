@@ -8,6 +8,7 @@ from . import (
     arithmetic,
     broadcasts,
     casts,
+    channels,
     elementwise,
     indexing,
     joins,
@@ -28,7 +29,7 @@ from .siblings import merge_sibling_layers, slices_to_split
 
 _FAMILIES = (
     *(noops, casts, padding, linear, arithmetic, transposes, reshapes, joins, slices, broadcasts, logic),
-    *(products, reductions, indexing, elementwise),
+    *(channels, products, reductions, indexing, elementwise),
 )
 
 RULES: tuple[Rule, ...] = tuple(

@@ -1,9 +1,41 @@
 from .tables import check, table
 
 ROWS = """
-remove_noop_activation
-    float[N] x | a = Clip(x, -inf, inf); b = LeakyRelu<alpha=1.0>(a); y = Neg(b) | Neg
-    float[N] x | a = Clip(x, -inf); b = LeakyRelu(a); y = Neg(b) | -
+remove_noop_clip
+    float[N] x | a = Clip(x, -inf, inf); y = Neg(a) | Neg
+    int64[N] x | a = Clip(x); y = Neg(a) | Neg
+    float[N] x | a = Clip(x, -inf); y = Neg(a) | -
+remove_neutral_operator
+    float[N,1,2,2] x | a = LeakyRelu<alpha=1.0>(x); b = PRelu(a, 1.0); c = DepthToSpace<blocksize=1>(b);
+            y = Neg(c) | Neg
+    int64[N] x @18 | a = BitwiseXor(x, 0); y = Neg(a) | Neg
+    float[N] x | a = LeakyRelu(x); y = Neg(a) | -
+sum_to_add
+    float[N] x | y = Sum(2.0, x) | Add
+    float[N] x | y = Sum(x, 2.0, x) | -
+decide_logic
+    bool[2] x, bool[2] z | f = Constant<value=bool {0}>(); a = And(f, x); y = Xor(a, z) | Xor
+    bool[N] x | f = Constant<value=bool {0}>(); y = And(f, x) | -
+fold_channels_past_moves
+    float[N,3,5] x | a = Conv(x, w4x3x2); b = Transpose<perm=[0,2,1]>(a); y = Sub(b, s4) | Conv Transpose
+    float[N,3,5] x | a = Conv(x, w4x3x2); b = Transpose<perm=[0,2,1]>(a); y = Sub(b, s4x1) | -
+    float[N,3,1,5] x | a = Conv(x, w4x3x1x2); b = Squeeze(a, [2]);
+            y = BatchNormalization(b, g4, s4, m4, v4) | Conv Squeeze
+    float[N,T,4] x | a = MatMul(x, w4x3); b = Add(a, b3); c = Transpose<perm=[0,2,1]>(b);
+            y = BatchNormalization(c, g3, s3, m3, v3) | MatMul Add Transpose
+    float[N,3,3] x | a = Conv(x, w4x3x2); b = Reshape(a, [0,2,4]); y = Mul(b, s4) | -
+fold_scale_into_product
+    float[N,4] x, float[4,3] z | a = Gemm<beta=2.0>(x, z, b3); y = Div(a, 4.0) | Gemm
+    float[4,N] x | a = MatMul(w3x4, x); y = Mul(0.5, a) | MatMul
+    float[4,N] x | a = MatMul(w3x4, x); y = Add(a, 0.5) | -
+    float[N,4] x | a = MatMul(x, w4); y = Mul(a, [[0.5]]) | -
+fuse_conv_bias
+    float[N,3,5] x, float[4,3,2] z | a = Conv(x, z); y = Add(a, b4x1) | Conv
+    float[N,3,5] x, float[4,3,2] z | a = Conv(x, z); y = Add(a, b4) | -
+pad_after_transpose
+    float[N,5,3] x | a = Pad(x, [0,1,0,0,2,0]); b = Transpose<perm=[0,2,1]>(a); y = Conv(b, w4x3x2) | Transpose Pad Conv
+    float[N,5,3] x @9 | a = Pad<pads=[0,1,0,0,2,0]>(x); b = Transpose<perm=[0,2,1]>(a);
+            y = Conv(b, w4x3x2) | Transpose Pad Conv
 fuse_leaky_relu
     float[N,4] x | c = Greater(x, 0.0); m = Mul(x, 0.1); y = Where(c, x, m) | LeakyRelu
     float[N,4] x | m = Mul(0.2, x); y = Max(x, m) | LeakyRelu
@@ -102,7 +134,9 @@ merge_linear_layers
     float[N,2,5] x | a = Conv(x, w4x2x3, b4); y = Conv<pads=[1,1]>(a, w3x4x1) | -
     float[N,4,5] x | a = Conv<group=4>(x, w4x1x3); y = Conv(a, w3x4x1) | -
     float[N,8] x | a = MatMul(x, w8x2); y = MatMul(a, w2x8) | -
-fold_shift_into_bias
+fold_shift_past_matmul
+    float[N,4] x | a = BatchNormalization(x, g4, s4, m4, v4); y = MatMul(a, w4x3) | Gemm
+    float[N,T,4] x | a = Add(x, s4); y = MatMul(a, w4x3) | -
     float[N,T,4] x | a = Sub(x, s4); b = MatMul(a, w4x3); y = Add(b3, b) | MatMul Add
     float[N,4,4] x | a = Add(x, s4x1); b = MatMul(a, w4x3); y = Add(b, b3) | -
 unwrap_matmul
