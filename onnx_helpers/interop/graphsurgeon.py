@@ -58,7 +58,7 @@ def from_graphsurgeon(graph: Any) -> ModelProto:
             proto: ModelProto = onnx_graphsurgeon.export_onnx(graph, do_type_check=False)
     except Exception as error:
         raise InvalidModelError(f"graphsurgeon cannot export the graph: {error}") from error
-    if hasattr(graph, _ORIGINAL) and not getattr(graph, "ir_version", None):  # old versions stamp the newest
+    if hasattr(graph, _ORIGINAL) and not vars(graph).get("ir_version"):  # old versions stamp the newest
         proto.ir_version = getattr(graph, _ORIGINAL).ir_version
     restore(proto, getattr(graph, _ORIGINAL, ModelProto()))
     Graph(proto).sort()

@@ -60,6 +60,12 @@ def _reshape_output(value: Value, sizes: Callable[[Value], Any]) -> None:
     build(scope, op.Reshape(inner, sizes(inner), outputs=value.name), node)
 
 
+def _refuse_empty(node: Node, value: Value) -> None:
+    """To a Reshape, a size of 0 means "as it was"."""
+    if 0 in (value.shape or ()):
+        raise StuckError(node, f"{value.name!r} would need reshaping, and it is empty")
+
+
 class _Mender:
     """Writes down the edits that a plan calls for, from the shapes at batch 1."""
 
@@ -77,6 +83,7 @@ class _Mender:
         for position in self._plan.lifted.get(node, ()):
             value = node.inputs[position]
             assert value and value.shape and node.output.rank
+            _refuse_empty(node, value)
             shape = (1,) * (node.output.rank - self._plan.places[node.output].axis - len(value.shape)) + value.shape
             yield _Edit(node, position, self._moved(value, Place(0), shape))
         if lookup := self._plan.lookups.get(node):
@@ -96,6 +103,7 @@ class _Mender:
         place, shape, node = self._plan.places.get(output), output.shape, output.producer
         if not (place and shape and node and place.axis) or place.offset(shape) != 1 or shape[place.axis] == 1:
             return None
+        _refuse_empty(node, output)
         if is_static(shape[1:]):
             return lambda _: [-1, *shape[1:]]
         return lambda x: op.Shape(x) / self._factors(node, len(shape), place.axis) * self._factors(node, len(shape), 0)
@@ -158,6 +166,7 @@ class _Mender:
         old, place = self._plan.places[x], self._plan.places[node.output]
         source, axis, before, after = old.axis, place.axis, x.shape or (), node.output.shape or ()
         if old.offset(before) != place.offset(after):
+            _refuse_empty(node, x)
             yield _Edit(node, None, self._moved(x, place, after))
             return
         if natural_axis(node, source) == axis:
@@ -169,6 +178,7 @@ class _Mender:
         copies_wrongly = source in copies and not is_copied
         if target and not copies_wrongly and (target[axis] == -1 or (axis in copies and is_copied)):
             return
+        _refuse_empty(node, x)
         sizes = list(after if copies_wrongly or axis in copies or not target or is_static(after) else target)
         if is_static(sizes) and isinstance(self._size, int):
             new = np.array(sizes, np.int64) * self._factors(node, len(sizes), axis)

@@ -96,7 +96,8 @@ def test_weights_on_disk_in_constants_and_bodies(tmp_path, external):
 
 def test_bfloat16_goes_in_and_comes_out():
     weight = np.arange(40000).astype(ml_dtypes.bfloat16)
-    model = parse("(bfloat16[1] x) => (bfloat16[40001] y) { y = Concat<axis = 0>(x, w) }", w=weight)
+    model = parse("(bfloat16[1] x) => (bfloat16[40001] y) { y = Concat<axis = 0>(x, w) }")
+    model.graph.initializer.add(name="w", data_type=onnx.TensorProto.BFLOAT16, dims=[40000], raw_data=weight.tobytes())
     assert oh.run(model, {"x": weight[5:6]})["y"][:3].tolist() == [5, 0, 1]
 
 

@@ -201,6 +201,7 @@ REFUSED = {
     "sample against sample": ("float[1, 4] x", 2, "t = Transpose(x) y = MatMul(x, t)", {}),
     "stretched by a weight": (X, 3, "y = Add(x, w)", {"w": (3, 4, 6)}),
     "one range for all": (X, 0, "q, y, z = DynamicQuantizeLinear(x)", {}),
+    "an empty axis": ("float[1, 3, 0] x", 4, "y = Reshape<allowzero=1>(x, t)", {"t": ints(1, 0, 3, 1)}),
     "no rule": (X, 3, "y = MeanVarianceNormalization<axes=[0, 1]>(x)", {}),
 }
 
