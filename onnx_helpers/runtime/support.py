@@ -29,6 +29,15 @@ _MOVE_ANY_TYPE = frozenset(
 _TAKE_INT64 = frozenset({"Add", "Sub", "Mul", "Div", "Neg", "Expand", "Range", "ConstantOfShape", "Split", "Tile"})
 _LOGICAL = frozenset({"And", "Or", "Not", "Xor"})
 
+NOT_RUN_FROM = {
+    **dict.fromkeys(("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial"), 22),
+    **dict.fromkeys(("Bernoulli", "GlobalLpPool", "MaxRoiPool", "RoiAlign"), 22),
+    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear", "Optional", "OptionalGetElement", "OptionalHasElement"), 28),
+    "ImageDecoder": 20,
+    "SwiGLU": 28,
+}
+"""The opset from which onnxruntime (1.32) has no kernel for an operator, even on floats."""
+
 
 @cache
 def type_name(dtype: DType) -> str:
@@ -42,7 +51,7 @@ def has_kernel(op: str, opset: int, dtypes: Sequence[DType | None]) -> bool:
     The common cases are answered without importing it.
     """
     schema = signature(op, opset)
-    if schema is None:
+    if schema is None or opset >= NOT_RUN_FROM.get(op, opset + 1):
         return False
     typed = zip(schema.input_types, dtypes, strict=False)
     chosen = {kind: dtype for kind, dtype in typed if dtype is not None and len(schema.allowed_types[kind]) > 1}

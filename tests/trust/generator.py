@@ -13,6 +13,7 @@ from .builder import FLOATS, NEVER_EMPTY, Builder, Misfit, Tensor, need
 from .judge import Runner
 from .layers import LAYERS
 from .motifs import MOTIFS, length, step
+from .neighbours import NEIGHBOURS
 
 
 class Case(NamedTuple):
@@ -28,7 +29,7 @@ def grow(b, count):
     for _ in range(count):
         with suppress(Misfit):
             nests = b.depth < 2 and b.chance(0.12)
-            motif = b.one(choice, choice, loop, scan, call, sequence) if nests else b.one(*MOTIFS, *LAYERS)
+            motif = b.one(choice, choice, loop, scan, call, sequence) if nests else b.one(*MOTIFS, *LAYERS, *NEIGHBOURS)
             b.pool.append(motif(b))
 
 

@@ -155,6 +155,8 @@ def recurrent(b):
     need(0 not in x.shape)
     weights = [b.weight(x, ways, gates * 2, x.size(-1)), b.weight(x, ways, gates * 2, 2), b.weight(x, ways, gates * 4)]
     settings = {"linear_before_reset": b.one(0, 1)} if op == "GRU" else {}
+    if b.chance(0.4):
+        settings["initial_h"] = b.const(np.full((ways, x.size(1), 2), b.one(0, 0, 0.5), x.dtype))
     direction = "bidirectional" if ways == 2 else b.one("forward", "reverse")
     return b.one(*b(op, x, *weights[: b.one(2, 3)], hidden_size=2, direction=direction, outputs=2, **settings))
 

@@ -92,7 +92,10 @@ def reshape_to(b, x, shape):
         length(b, x, x.shape.index(size)) if is_known else b.const([size if isinstance(size, int) else -1])
         for size, is_known in zip(shape, known, strict=True)
     ]
-    need(0 not in shape)
+    need(
+        0 not in shape
+        and sum(not (isinstance(size, int) or is_known) for size, is_known in zip(shape, known, strict=True)) < 2
+    )
     allowzero = 1 if b.opset >= 14 and b.chance(0.2) else None
     return b("Reshape", x, b("Concat", *parts, axis=0), allowzero=allowzero, shape=shape)
 
@@ -179,6 +182,8 @@ def split(b, x, axis):
 def clip(b, x):
     need(x.dtype in ("float32", "float16") or b.opset >= 14)
     low, high = b.one(None, 0.0, -1.0, 1.0), b.one(None, 6.0, 1.0, 0.0)
+    if x.dtype in FLOATS and b.chance(0.1):
+        low, high = b.one(None, -math.inf), math.inf
     op = b.one("Clip", "Clip", "Relu", "Min", "Max")
     if op in ("Min", "Max"):
         return b(op, *b.random.sample([x, b.number(x, b.one(0.0, 1.0, -1.0))], 2))
@@ -373,7 +378,7 @@ def scatter(b):
     x = b.pick(RANKED, fixed=[0])
     need(x.size(0))
     rows = np.arange(x.size(0))[:: b.one(1, 1, -1)]
-    reduction = b.one(None, None, "add", "mul") if b.opset >= 16 else None
+    reduction = b.one(None, None, "add", "mul") if b.opset >= 16 and x.dtype != "float16" else None
     return b("ScatterND", x, rows[:, None], unary(b, x), reduction=reduction)
 
 

@@ -94,7 +94,7 @@ def output_replaced():
 
 
 def named_by_identity():
-    assert not oh.rewrite(model("y = Identity(x)"), oh.rules.remove_identity).fired
+    assert not oh.rewrite(model("y = Identity(x)"), oh.rules.remove_identity).fired["remove_identity"]
 
 
 def too_large_to_fold():

@@ -20,17 +20,12 @@ from ...index.node import Node
 from ...index.replace import replace_all
 from ...index.scope import Scope
 from ...patterns.rule import Unmet, need
+from ...runtime.support import NOT_RUN_FROM
 from ..functions import function_key, inline_calls
 from .steps import REVIEWED, changes_at, derived, moves_settings, type_fault
 from .upward import UPWARD
 
 LOWEST_TARGET = 11
-_NOT_RUN_FROM = {
-    **dict.fromkeys(("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial"), 22),
-    **dict.fromkeys(("Bernoulli", "GlobalLpPool", "MaxRoiPool", "RoiAlign"), 22),
-    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear", "Optional", "OptionalGetElement", "OptionalHasElement"), 28),
-}
-"""The opset from which onnxruntime (1.32) has no kernel for an operator that it ran before."""
 
 
 @dataclass(repr=False)
@@ -95,9 +90,9 @@ def convert_opset(scope: Scope, target: int) -> Counter[str]:
 def highest_opset(scope: Scope, target: int) -> tuple[int, NodeProto | None]:
     """How far toward `target` the model can go and still run in onnxruntime, and the node that stops it there."""
     editor, blocker = scope.editor, None
-    nodes = [node.proto for each in scope.walk() for node in each.unsorted_nodes if node.op in _NOT_RUN_FROM]
+    nodes = [node.proto for each in scope.walk() for node in each.unsorted_nodes if node.op in NOT_RUN_FROM]
     for node in (*nodes, *(node for function in editor.model.functions for node in all_nodes(function))):
-        if editor.opset < (gap := _NOT_RUN_FROM.get(op_name(node), 0)) <= target:
+        if editor.opset < (gap := NOT_RUN_FROM.get(op_name(node), 0)) <= target:
             target, blocker = gap - 1, node
     return target, blocker
 
