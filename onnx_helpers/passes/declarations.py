@@ -3,7 +3,6 @@
 from onnx import ValueInfoProto
 
 from ..core.tensors import to_element_type
-from ..index.bodies import mend_bodies as mend_bodies
 from ..index.fields import arrange
 from ..index.node import Value
 from ..index.scope import Scope

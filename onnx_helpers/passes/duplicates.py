@@ -74,7 +74,8 @@ class Merger:
         for scope in self._scope.walk():
             seen = known[scope] = known.get(scope.parent, known[None]).new_child()
             local = seen.maps[0]
-            for value in [value for value in scope.values.values() if value.is_const]:
+            constants = (value for value in scope.values.values() if value.is_const)
+            for value in sorted(constants, key=lambda each: not each.is_kept):  # one that must stay is the twin
                 mark = self._mark(value)
                 alike = (each for level in seen.maps for each in level.get(mark, ()))
                 twin = None if value.is_kept else next((each for each in alike if self._same(value, each)), None)

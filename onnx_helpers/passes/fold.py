@@ -1,7 +1,7 @@
 """Computing ahead of time what does not depend on the inputs."""
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -18,7 +18,6 @@ from ..index.replace import replace
 from ..index.scope import Scope
 from ..runtime.kernels import KERNELS, evaluate
 from .bodies import can_copy
-from .declarations import mend_bodies
 from .fold_in_runtime import run_nodes
 from .growth import FREE_BYTES, affordable, default_budget, freed_bytes, groups, stored_bytes
 
@@ -65,7 +64,6 @@ def fold_constants(model: Model) -> FoldReport:
     with editing(model) as scope:
         folder = Folder(scope)
         folded = lift_constants(scope) + folder.run()
-        mend_bodies(scope)
     return FoldReport(folded, folder.too_large)
 
 
@@ -219,11 +217,16 @@ class Folder:
             if (node := value.producer) and node not in needed and value not in self._held and not value.is_const:
                 needed[node] = None
                 pending += filter(None, node.inputs)
+        uses = Counter(pending)
         for node in topological(needed):
             results = {} if node in self._failed else self._evaluate(node)
             if not results:
                 return {}
             self._held.update(results)
+            for value in filter(None, node.inputs):  # a long chain is not held all at once
+                uses[value] -= 1
+                if not uses[value] and value.producer in needed:
+                    self._held.pop(value, None)
         return {value: self._held[value] for value in values}
 
     def _run_batch(self) -> None:

@@ -17,7 +17,7 @@ from ..patterns.rule import Rule
 from .catalog import rules
 from .control_flow import inline_ifs, inline_loops
 from .dead_code import remove_unused_outputs
-from .declarations import mend_bodies, remove_stale_value_info
+from .declarations import remove_stale_value_info
 from .duplicates import Merger
 from .fold import Folder, lift_constants
 from .fusions.stock import FUSIONS
@@ -61,6 +61,8 @@ def simplify(
         if opset is not None:
             simplifier.set_opset(opset)
         report = simplifier.run()
+        while opset is not None and scope.editor.opset < opset and simplifier.set_opset(opset):
+            report = simplifier.run()  # the node that held the opset back is gone
         for body in list(scope.walk())[1:] if input_shapes else ():  # only those that remain have to fit
             check_sizes(body, set())
     return report
@@ -151,16 +153,17 @@ class _Simplifier:
         self._do(("remove_dead", partial(remove_dead, self._scope)))
         if "fold_constants" not in self._skip:
             lift_constants(self._scope)
-        mend_bodies(self._scope)
         remove_stale_value_info(self._scope)
+        for each in self._scope.walk():
+            each.sort()
         misses = self._misses + near_misses(self._refused, set(FUSIONS))
         if too_large := self._folder.too_large:
             reason = f"the file would grow by {counted(sum(too_large.values()), 'byte')}"
             misses.append(NearMiss("fold_constants", list(too_large), reason))
         return SimplifyReport(self._before, _count(self._scope), dict((+self._fired).most_common()), misses)
 
-    def set_opset(self, opset: int) -> None:
-        """Go as far as onnxruntime can follow."""
+    def set_opset(self, opset: int) -> bool:
+        """Go as far as onnxruntime can follow. Says whether the opset changed."""
         from .opsets.convert import convert_opset, highest_opset
 
         self._inline_functions()
@@ -168,9 +171,11 @@ class _Simplifier:
         reached, blocker = highest_opset(self._scope, opset) if isinstance(opset, int) else (opset, None)
         convert_opset(self._scope, reached)
         self._fired["set_opset"] += reached != start
+        self._misses = []
         if blocker:
             reason = f"stopped at opset {reached}, past which onnxruntime cannot run {blocker.op_type}"
             self._misses.append(NearMiss("set_opset", [label(blocker)], reason))
+        return reached != start
 
     def _inline_functions(self) -> None:
         if self._scope.editor.model.functions:

@@ -7,6 +7,8 @@ from tests.support import assert_same, copy, parse
 TWINS = {
     "commuted": ("a = Mul(x, z) b = Mul(z, x)", 1),
     "not commutative": ("a = Sub(x, z) b = Sub(z, x)", 0),
+    "mirrored": ("c = Less(x, z) d = Greater(z, x) a = Where(c, x, z) b = Where(d, z, x)", 1),
+    "opposed": ("c = Less(x, z) d = Greater(x, z) a = Where(c, x, z) b = Where(d, z, x)", 0),
     "default attribute": ("a = Softmax(x) b = Softmax<axis=-1>(x)", 1),
     "an axis from either end": ("a = Softmax<axis=0>(x) b = Softmax<axis=-2>(x)", 1),
     "an omitted last input": ('a = Clip(x, "") b = Clip(x)', 1),

@@ -210,3 +210,15 @@ def test_real_models(corpus, name, most, opset):
     assert oh.simplify(graph, opset=opset).nodes_after <= most
     assert not oh.simplify(graph, opset=opset)
     assert oh.compare(model.path, graph, model.feeds)
+
+
+def test_an_unsorted_graph_comes_out_sorted():
+    model = parse("(float[2] x) => (float[2] y) { y = Relu(a)  a = Sin(b)  b = Identity(x) }")
+    oh.simplify(model)
+    assert [node.op_type for node in model.graph.node] == ["Sin", "Relu"]
+
+
+def test_the_opset_is_reached_once_the_node_that_held_it_back_is_gone():
+    model = parse("(float[2] x) => (float[2] y) { unused = RandomNormalLike(x)  y = Relu(x) }")
+    report = oh.simplify(model, opset=22)
+    assert (model.opset_import[0].version, report.nodes_before, report.near_misses) == (22, 2, [])

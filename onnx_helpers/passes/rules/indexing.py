@@ -50,12 +50,13 @@ def join_gathers(node: Node, x: Value) -> Any:
     return op.Gather(x, np.concatenate(lists), axis=axis)
 
 
-@rule("node := Gather(Transpose(x, perm=perm), index)")
-def gather_before_transpose(node: Node, x: Value, index: Value, perm: list[int]) -> Any:
+@rule("node := Gather(turn := shared(Transpose(x, perm=perm)), index)")
+def gather_before_transpose(node: Node, turn: Node, x: Value, index: Value, perm: list[int]) -> Any:
     """A Gather of one position needs no Transpose before it that moves only that axis."""
     axis = perm[node.param("axis")]
     rest = [each for each in perm if each != axis]
     need(index.rank == 0 and rest == sorted(rest) and not is_quantized(node), "other axes move")
+    need(all(reader.op == "Gather" for reader in turn.output.readers), "the Transpose is needed anyway")
     return op.Gather(x, index, axis=axis)
 
 
