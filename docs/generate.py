@@ -1,5 +1,6 @@
 """Write api.md and rules.md from the docstrings: python docs/generate.py"""
 
+import ast
 import inspect
 import re
 from itertools import groupby
@@ -30,7 +31,7 @@ MEMBERS = {"Value": "dtype shape rank const", "Node": "name attrs param", "Rule"
 def public():
     """Each public name with the folder that it comes from."""
     stub = (Path(oh.__file__).with_suffix(".pyi")).read_text(encoding="utf-8")
-    return {name: folder for folder, name in re.findall(r"^from \.(\w+)\S* import (\w+)", stub, re.MULTILINE)}
+    return {alias.name: line.module.partition(".")[0] for line in ast.parse(stub).body for alias in line.names}
 
 
 def members(name, kind):

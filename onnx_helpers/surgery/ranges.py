@@ -22,7 +22,8 @@ from ..shapes.dims import is_opaque
 _LARGEST_HALF, _SMALLEST_HALF = 65504.0, 2.0**-14
 _LARGEST_INT32 = 2**31 - 1
 _HEADROOM = 2  # other feeds will go somewhat further than those that were measured
-_WEIGHT_ELEMENTS = 1024
+_VANISHING = 2.0**-24
+_WEIGHT_ELEMENTS, _SETTING_ELEMENTS = 1024, 16
 _ORDINARY_INTEGER = 1 << 20  # what an id or index from outside is taken to reach, where it is multiplied
 
 _GROWING = frozenset(
@@ -123,7 +124,7 @@ class HalfRisks:
 
     def _is_unbounded(self, value: Value) -> bool:
         if value not in self._unbounded:
-            self._unbounded[value] = not _fits_half(_peak(value.const))
+            self._unbounded[value] = not _fits_half(_peak(array := value.const)) or _holds_an_epsilon(array)
         return self._unbounded[value]
 
     def _tames(self, node: Node) -> bool:
@@ -136,6 +137,13 @@ class HalfRisks:
 
 def _fits_half(peak: float, headroom: float = 1) -> bool:
     return peak == 0 or _SMALLEST_HALF <= peak <= _LARGEST_HALF / headroom
+
+
+def _holds_an_epsilon(array: Array | None) -> bool:
+    """Whether a short constant has an element that float16 would make 0. In a longer one that is mere rounding."""
+    if array is None or array.size > _SETTING_ELEMENTS:
+        return False
+    return bool(((array != 0) & (np.abs(array) < _VANISHING)).any())
 
 
 def _is_weight(value: Value) -> bool:

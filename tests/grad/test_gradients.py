@@ -45,6 +45,8 @@ CASES = [
     case("[N,4,2] x", "y = Gather<axis=1>(x, i)", "int64[2,2] i = {0, -1, 3, 0}"),
     case("[4,2] x", "y = Gather(x, i)", "int32 i = {2}"),
     case("[2,3] x", "y = GatherElements<axis=1>(x, i)", "int64[2,2] i = {0, 0, 2, 1}"),
+    case("[3,2] x, [2,2] z", "y = ScatterND(x, i, z)", "int64[2,1] i = {2, 0}"),
+    case("[2,3] x, [2,2] z", 'y = ScatterElements<axis=1, reduction="add">(x, i, z)', "int64[2,2] i = {0, 0, 2, 1}"),
     case("[2,3] x", "y = GatherND(x, i)", "int64[3,1] i = {1, 1, 0}"),
     case("[N,8,2,3] x", "d = DepthToSpace<blocksize=2>(x)  s = Sin(d)  y = SpaceToDepth<blocksize=2>(s)"),
     *(

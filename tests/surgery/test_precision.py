@@ -123,3 +123,9 @@ def test_real_models_in_int32(corpus, name):
     graph = oh.load(corpus(name).path)
     assert oh.to_int32(graph).nodes > 20
     assert_same(onnx.load(corpus(name).path), graph.model, corpus(name).feeds, tolerance=0)
+
+
+def test_an_epsilon_among_ordinary_numbers_is_not_rounded_to_zero():
+    model = parse("(float[2] x) => (float[2] y) <float[2] k = {1, 1e-8}> { safe = Add(x, k)  y = Div(x, safe) }")
+    oh.to_float16(model)
+    assert run(model, {"x": np.float32([1, 0])})[0].tolist() == [0.5, 0]

@@ -71,6 +71,16 @@ def _gather(node: Node, grad: Value) -> Any:
     return op.ScatterElements(filled(dims(x), 0, x), where, rows, axis=axis, reduction="add")
 
 
+@stock("ScatterElements", "ScatterND")
+def _scatter(node: Node, grad: Value) -> Any:
+    _, indices, updates, *_ = operands(node)
+    if (reduction := node.param("reduction")) not in ("none", "add"):
+        raise UnsupportedError(f"it reduces by {reduction}; register a rule with @oh.gradient_rule")
+    gather = op.GatherND if node.op == "ScatterND" else op.GatherElements
+    of_data = grad if reduction == "add" else node.rebuilt(grad, indices, filled(dims(updates), 0, updates))
+    return of_data, None, gather(grad, indices, axis=node.param("axis"))
+
+
 @stock("Resize")
 def _resize(node: Node, grad: Value) -> Any:
     """Every mode is linear and works on one axis at a time, so resizing an identity gives that axis's matrix."""
