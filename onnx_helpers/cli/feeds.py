@@ -16,9 +16,9 @@ def read_feeds(words: Sequence[str], inputs: Sequence[str]) -> Iterator[dict[str
     named: dict[str, Path] = {}
     files: list[Path] = []
     for word in words:
-        name, _, file = word.partition("=")
-        if file and not Path(word).exists():
-            named[name] = Path(file)
+        name, _, path = word.partition("=")
+        if path and not Path(word).exists():
+            named[name] = Path(path)
         else:
             files += _listed(Path(word))
     for file in files:

@@ -87,7 +87,7 @@ def _by_scope(nodes: Sequence[Node]) -> list[Block]:
         last = "".join(scope[depth : depth + 1]) if scope else last  # a node with no scope joins the one before
         keys.append(last)
     runs = [[node for _, node in run] for _, run in groupby(zip(keys, nodes, strict=True), lambda pair: pair[0])]
-    blocks = []
+    blocks: list[Block] = []
     for _, group in groupby(runs, lambda run: [node.op for node in run]):
         alike = list(group)
         is_tiny = sum(map(len, alike)) <= _FEW

@@ -70,7 +70,7 @@ def _report(report: Report, boxes: int) -> Picture:
         raise UsageError(
             f"a {report._kind} report has no picture; give a model, or an audit, lower, diff or compare report"
         )
-    panels, used = [], []
+    panels, used = [], list[Mark]()
     for side, audit in (("before", report.before), ("after", report.after)):
         marks = _placement(audit)
         used += marks.values()
