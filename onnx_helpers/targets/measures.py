@@ -264,7 +264,7 @@ WORDS = {
 }
 """The measures that are one of a few words."""
 
-_ONLY_FOR = {
+ONLY_FOR = {
     "scales": ("Resize", "Upsample"),
     "depthwise": _WEIGHTED,
     "buffer_banks": _WEIGHTED,
@@ -275,13 +275,15 @@ _ONLY_FOR = {
     "max": ("Clip",),
     "constant_value": ("Pad",),
 }
+"""The measures that only some operators have."""
+
 # Before opset 11 Resize has these settings without saying so.
 _IMPLIED = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 
 
 def measure(node: Node, key: str) -> list[Any]:
     """A measure, an attribute or a constant input, as a flat list. It is empty where the node has no such thing."""
-    if key in _ONLY_FOR and node.op not in _ONLY_FOR[key]:
+    if key in ONLY_FOR and node.op not in ONLY_FOR[key]:
         return []
     found = MEASURES[key](node) if key in MEASURES else setting(node, key, _IMPLIED.get(key))
     if key == "axis" and isinstance(found, int) and found < 0:

@@ -1,6 +1,6 @@
 """A target as data: what it asks of every node, and of each operator."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -8,6 +8,25 @@ from .requirements import Requirement
 
 Conditions: TypeAlias = Mapping[str, Any]
 """A `Requirement` for each measure or attribute; under 'any', a tuple of further `Conditions`."""
+
+
+class Frozen(Mapping[str, Any]):
+    """A table that cannot be changed. Unlike a `MappingProxyType`, it can be pickled and copied."""
+
+    def __init__(self, entries: Mapping[str, Any] | None = None) -> None:
+        self._entries = dict(entries or {})
+
+    def __getitem__(self, key: str) -> Any:
+        return self._entries[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __repr__(self) -> str:
+        return repr(self._entries)
 
 
 class Layout(NamedTuple):

@@ -1,20 +1,19 @@
 """From the tables of a profile, as people type them, to a `Target`. Every mistake is named with its key."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
-from types import MappingProxyType
 from typing import Any
 
 from onnx import AttributeProto, defs
 
 from ..core.errors import UsageError, not_found
 from ..core.schemas import RECENT, all_signatures
-from .measures import FLAGS, MEASURES, WORDS
-from .profile import Conditions, Target
+from .measures import FLAGS, MEASURES, ONLY_FOR, WORDS
+from .profile import Conditions, Frozen, Target
 from .requirements import Requirement
 
 KEYS = ("name", "precision", "precisions", "level", "sources", "every", "operators")
-BLANK = Target("custom", "float32", ("float32",), 2, (), MappingProxyType({}), MappingProxyType({}))
+BLANK = Target("custom", "float32", ("float32",), 2, (), Frozen(), Frozen())
 PRECISIONS = {
     **{name: name for name in ("float32", "float16", "bfloat16", "int16", "int8")},
     "fp32": "float32",
@@ -23,6 +22,20 @@ PRECISIONS = {
 }
 _TRUTHS = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False}
 _BOUNDS = ("min", "max", "multiple_of", "not")
+# ONNX states these only in prose.
+_CHOICES = {
+    "approximate": "none tanh",
+    "auto_pad": "NOTSET SAME_UPPER SAME_LOWER VALID",
+    "coordinate_transformation_mode": (
+        "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric tf_half_pixel_for_nn "
+        "tf_crop_and_resize"
+    ),
+    "direction": "forward reverse bidirectional LEFT RIGHT",
+    "keep_aspect_ratio_policy": "stretch not_larger not_smaller",
+    "mode": "nearest linear cubic bilinear bicubic constant reflect edge wrap DCR CRD avg max",
+    "nearest_mode": "round_prefer_floor round_prefer_ceil floor ceil",
+    "padding_mode": "zeros border reflection",
+}
 _NUMERIC = (AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT, AttributeProto.FLOATS)
 
 
@@ -46,11 +59,21 @@ def keyed(table: object, kind: str, names: Iterable[str], where: str) -> dict[st
     names, found = list(names), {}
     for key, value in table.items():
         place = f"{where}.{key}".lstrip(".")
-        name = key if kind == "operator" and "." in str(key) else known(kind, key, names, place)
+        name = _operator(key, place, names) if kind == "operator" else known(kind, key, names, place)
         if name in found:
             raise UsageError(f"{place}: {name} is given twice; keep one")
         found[name] = value
     return found
+
+
+def _operator(name: object, where: str, others: Iterable[str]) -> str:
+    """The proper spelling of one of ONNX's operators. Those of other domains are taken as they are typed."""
+    domain, _, op = str(name).strip().rpartition(".")
+    if domain not in ("", "ai.onnx"):
+        return f"{domain}.{op}"
+    if op in ("ai", "com", "org"):
+        raise UsageError(f'{where}: put a name with dots in quotes, as in "com.microsoft.Gelu"')
+    return known("operator", op, (*standard_operators(), *others), where)
 
 
 @cache
@@ -90,27 +113,29 @@ def _operators(base: Mapping[str, Conditions], table: object) -> Mapping[str, Co
     operators = dict(base)
     if isinstance(table, list | tuple | set):
         table = dict.fromkeys(table, True) if all(isinstance(each, str) for each in table) else table
-    for op, entry in keyed(table, "operator", standard_operators(), "operators").items():
+    for op, entry in keyed(table, "operator", (), "operators").items():
         if isinstance(entry, Mapping):
             operators[op] = _conditions(base.get(op, {}), entry, op, f"operators.{op}")
         elif _truth(entry, f"operators.{op}", "true, false or a table of conditions"):
-            operators[op] = MappingProxyType({})
+            operators[op] = Frozen()
         else:
             operators.pop(op, None)
-    return MappingProxyType(operators)
+    return Frozen(operators)
 
 
 def _conditions(base: Conditions, table: object, op: str | None, where: str) -> Conditions:
     if not table and isinstance(table, Mapping):
-        return MappingProxyType(dict(base))
+        return Frozen(base)
     schemas = list(all_signatures(op)) if op else []
     inputs = [name for schema in schemas for name in schema.inputs]
     kinds = {name: kind for schema in schemas for name, kind in schema.attribute_kinds.items()}
     # Nothing is known of the attributes of a custom operator, or of one that is newer than the installed onnx.
     own = list(table) if op and not schemas and isinstance(table, Mapping) else [*inputs, *kinds]
+    measures = [key for key in MEASURES if op is None or op in ONLY_FOR.get(key, [op])]
     found = dict(base)
-    for key, given in keyed(table, "condition", [*own, *MEASURES, "precision", "constant", "any"], where).items():
+    for key, given in keyed(table, "condition", [*own, *measures, "precision", "constant", "any"], where).items():
         place = f"{where}.{key}"
+        key = "axes" if key == "axis" and "axes" in base else key  # or the base's would go on holding beside it
         if isinstance(given, str) and folded(given) == "any":
             found.pop(key, None)
         elif key == "any":
@@ -122,21 +147,22 @@ def _conditions(base: Conditions, table: object, op: str | None, where: str) -> 
         elif key == "precision":
             found[key] = Requirement(tuple(_precision(name, place) for name in _listed(given)))
         else:
-            is_numeric = key not in ("after", "before") and (
-                key in MEASURES or key in inputs or kinds.get(key) in _NUMERIC
-            )
-            found[key] = _requirement(key, given, is_numeric, place)
-    return MappingProxyType(found)
+            is_numeric = key in MEASURES or key in inputs or kinds.get(key) in _NUMERIC
+            words = WORDS.get(key) or _CHOICES.get(key if schemas else "", "").split()
+            found[key] = _requirement(key, given, is_numeric, words, place)
+    return Frozen(found)
 
 
-def _requirement(key: str, given: Any, is_numeric: bool, where: str) -> Requirement:
+def _requirement(key: str, given: Any, is_numeric: bool, words: Sequence[str], where: str) -> Requirement:
     def value(item: Any) -> Any:
         if isinstance(item, list | tuple):
             return tuple(map(value, item))
         if key in FLAGS:
             return _truth(item, where, "true or false")
-        if key in WORDS:
-            return known(key, item, WORDS[key], where)
+        if words:
+            return known(key, item, words, where)
+        if key in ("after", "before"):
+            return _operator(item, where, ("input", "constant", "output"))
         if is_numeric or isinstance(item, int | float):
             return int(item) if isinstance(item, bool) and key not in MEASURES else number(item, where)
         return _text(item, where)

@@ -1,11 +1,12 @@
 """SiMa's `supported_operators.json`. Only its flags are machine-readable, so the conditions stay our own."""
 
+import difflib
 import json
 from typing import Any
 
 from ..core.errors import UsageError
 from .profile import Target
-from .schema import amended, folded, number, standard_operators
+from .schema import PRECISIONS, amended, folded, number, standard_operators
 
 _SCHEMA_3_NAMES = {
     "batchnorm": "BatchNormalization",
@@ -28,10 +29,7 @@ def with_table(mla: Target, text: str, source: str) -> Target:
     names = {folded(op): op for op in standard_operators()} | _SCHEMA_3_NAMES
     supported: dict[str, set[str]] = {}
     for key, entry in top["operators"].items():
-        flags = _by_key(entry, f"operators.{key}")
-        if flags.keys().isdisjoint(mla.precisions):
-            raise UsageError(f"operators.{key} has neither {' nor '.join(mla.precisions)}")
-        chosen = {name for name in mla.precisions if _flag(flags.get(name), f"operators.{key}.{name}")}
+        chosen = _precisions(entry, mla.precisions, f"operators.{key}")
         if op := names.get(folded(key)):  # schema 3 also lists the compiler's own operators, which ONNX lacks
             supported.setdefault(op, set()).update(chosen)
     operators: dict[str, Any] = dict.fromkeys(mla.operators, False)
@@ -39,6 +37,17 @@ def with_table(mla: Target, text: str, source: str) -> Target:
     if "RMSNormalization" in supported:
         operators["RMSNormalization"] |= {"axes": 1, "stash_type": {"not": 10}}
     return amended(mla, {"operators": operators, "sources": source})
+
+
+def _precisions(entry: object, offered: tuple[str, ...], where: str) -> set[str]:
+    """Those in which an operator runs. An entry has much else, so only a key close to a missing flag is a mistake."""
+    flags = {PRECISIONS.get(key, key): value for key, value in _by_key(entry, where).items()}
+    if flags.keys().isdisjoint(offered):
+        raise UsageError(f"{where} has neither {' nor '.join(offered)}")
+    for name in offered:
+        if name not in flags and (near := difflib.get_close_matches(name, flags.keys() - PRECISIONS.keys(), 1, 0.7)):
+            raise UsageError(f"{where}.{near[0]}: did you mean {name!r}?")
+    return {name for name in offered if _flag(flags.get(name), f"{where}.{name}")}
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

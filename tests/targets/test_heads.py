@@ -220,9 +220,17 @@ def test_decoding_that_mixes_cells_is_refused():
         cut(model, "decoded")
 
 
-def test_an_unknown_kind_of_heads_is_refused():
-    with pytest.raises(oh.UsageError, match="decoded"):
-        cut(oh.sample_model(), "cooked")
+@pytest.mark.parametrize(("target", "advice"), [("mla", None), ("tidl", None), ("dla", "Softmax of the decoding")])
+def test_the_account_says_whether_the_target_can_decode(target, advice):
+    lowered = oh.lower(Detector().model, target, heads="decoded")
+    assert list(lowered.outputs) == contract(["bbox", "class_prob"], 3)
+    assert "decoded heads by level" in lowered.notes[0]
+    assert [advice in note for note in lowered.notes[1:]] == ([True] if advice else [])
+
+
+def test_the_account_says_that_there_was_nothing_to_decode():
+    model = parse("(float[1,2,3,3] x) => (float[1,2,3,3] y) { y = Relu(x) }")
+    assert (oh.lower(model).notes, "No detector head" in str(oh.lower(model, heads="decoded"))) == ([], True)
 
 
 @pytest.mark.parametrize("simplified", [False, True])

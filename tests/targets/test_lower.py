@@ -33,7 +33,7 @@ def test_the_host_keeps_lookups_and_integers():
 
 
 def test_dynamic_inputs_get_an_error_that_shows_what_to_pass():
-    with pytest.raises(oh.UsageError, match=r"input_shapes=\{'ids': \[batch, length\]\}"):
+    with pytest.raises(oh.UsageError, match=r"input_shapes=\{'ids': \[batch, length\]\}.* --shapes ids:batch,length"):
         oh.lower(embedding())
 
 
@@ -195,6 +195,13 @@ def test_own_rules_replace_refused_nodes_only():
 
     lowered = oh.lower(around("s = Sinh(a)  b = Relu(s)"), rules=[sinh_by_exp, relu_as_clip])
     assert (bool(lowered), lowered.fired) == (True, {"sinh_by_exp": 1})
+
+
+def test_own_rules_are_checked_as_rewrite_checks_them():
+    invalid = oh.rule("Floor(x)")(lambda x: oh.op.Transpose(x, perm=[0, 1, 1]) + x)
+    model = parse("(float[2,2,2] x) => (float[2,2,2] y) { a = Relu(x)  y = Floor(a) }")
+    assert not oh.rewrite(copy(model), invalid)
+    assert not oh.lower(model, "mla", rules=invalid, check=False).fired
 
 
 def test_the_check_catches_a_wrong_rule():

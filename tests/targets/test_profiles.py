@@ -1,5 +1,7 @@
+import copy
 import dataclasses
 import json
+import pickle
 
 import pytest
 
@@ -30,7 +32,7 @@ TABLE = {
         "Conv": {"int8": "Y", "bfloat16": "Y", "notes": "free text"},
         "Sqrt": {"int8": "Y", "bfloat16": " y "},
         "Erf": {"int8": "Y", "bfloat16": "N"},
-        "Max": {"int8": "Y", "bfloat16": "Y"},
+        "Max": {"int8": "Y", "BF16": "Y"},
         "CumSum": {"int8": None, "bfloat16": None},
     },
 }
@@ -70,6 +72,16 @@ def test_a_target_cannot_be_changed():
     with pytest.raises(TypeError):
         mla.operators["Conv"]["group"] = 1
     assert len({mla, oh.target(mla), oh.target("mla-bf16")}) == 1
+
+
+def test_a_target_can_be_pickled_and_copied():
+    mla = oh.target("mla-int8")
+    assert pickle.loads(pickle.dumps(mla)) == copy.deepcopy(mla) == mla != oh.target(mla, operators={"Erf": False})
+
+
+def test_other_spellings_amend_the_same_thing():
+    spelled = oh.target("mla", operators={"ai.onnx.Relu": False, "Softmax": {"axis": -1}})
+    assert spelled == oh.target("mla", operators={"Relu": False, "Softmax": {"axes": -1}})
 
 
 def test_amending_merges_conditions_and_leaves_the_base():
@@ -119,6 +131,10 @@ def test_a_file_reads_the_same_however_it_is_saved_or_typed(read, content):
         ("Relu = true", "Relu = true\nrelu = false", "operators.relu: Relu is given twice"),
         ("Relu = true", 'Relu = "maybe"', "operators.Relu must be true, false or a table"),
         ("Relu = true", "Relu = True", "line 9.*Relu = True"),
+        ("Relu = true", 'Resize = { mode = "neerest" }', "operators.Resize.mode: .*'nearest'"),
+        ("Relu = true", 'Relu = { after = "Cnov" }', "operators.Relu.after: .*'Conv'"),
+        ("Relu = true", "Relu = { max = 6 }", "operators.Relu.max: no condition"),
+        ("Relu = true", "com.microsoft.Gelu = true", "operators.com: .* in quotes"),
         ("strides", "stride", "operators.Conv.stride: .*'strides'"),
         ("max = 2", "most = 2", "operators.Conv.strides.most"),
         ("max = 2", "min = 3, max = 2", "operators.Conv.strides: no value"),
@@ -178,6 +194,7 @@ def test_schema_3_has_other_names(read):
         ('{"operators": {"Conv": {"int8": "maybe"}}}', "operators.Conv.int8"),
         ('{"operators": {"Conv": {"int_9": "Y"}}}', "operators.Conv has neither"),
         ('{"operators": {"Conv": {"int8": "Y"}, "Conv": {"int8": "N"}}}', "Conv is given twice"),
+        ('{"operators": {"Conv": {"int8": "Y", "bflaot16": "Y"}}}', "operators.Conv.bflaot16: .*'bfloat16'"),
         ('{"operators":\n]', "line 2"),
     ],
 )

@@ -47,6 +47,7 @@ def resize(mode, coordinates, more=""):
 
 
 NORM = {"g": (4,), "b": (4,), "m": (4,), "v": (4,)}
+STEPPED = {"s": ints(-7, 1, 4), "e": ints(99, 3, 9), "a": ints(-1, 1, 2), "k": ints(2, 1, 3)}
 EXACT = [
     case("drop_identity", "mla", "t = Identity(x) y = Relu(t)"),
     case("identity_as_mul", "mla", "y = Identity(x)"),
@@ -158,6 +159,12 @@ EXACT = [
         resize("nearest", "asymmetric", ', nearest_mode="floor"'),
         s=floats(1, 1, 3, 3),
     ),
+    case("conv_then_slice", "tidl", "y = Conv<strides=[2,1], pads=[1,1,1,1], group=4>(x, w)", w=(4, 1, 3, 3)),
+    case("conv_then_slice", "tidl", "y = Conv<strides=[1,3], dilations=[2,2]>(x, w, b)", w=(3, 4, 2, 3), b=(3,)),
+    case("conv_then_slice", "tidl", 'y = Conv<strides=[3,2], auto_pad="SAME_LOWER", group=4>(x, w)', w=(4, 1, 5, 5)),
+    case("conv_then_slice", "tidl", "y = AveragePool<kernel_shape=[3,2], strides=[3,2]>(x)"),
+    case("slice_without_steps", "tidl", "y = Slice(x, s, e, a, k)", **STEPPED),
+    case("reduce_max_along_height", "dla", "y = ReduceMax<axes=[1]>(x)", "2,11,3,4"),
     case("resize_as_products", "mla", resize("linear", "align_corners"), s=floats(1, 1, 2, 2)),
     case("resize_as_products", "mla", resize("cubic", "half_pixel"), s=floats(1, 1, 1.05, 0.75)),
     case("resize_as_products", "dla", "y = Resize(x, , , s)", s=ints(2, 4, 13, 10)),
@@ -192,6 +199,8 @@ def test_every_rule_of_ours_has_a_case():
         case("needs Reshape", "mla-level3", "t = Tanh(x) y = Max(x, t)"),
         case("overhangs the map", "dla", "y = MaxPool<kernel_shape=[11,11], strides=[11,11]>(x)"),
         case("skips pixels", "dla", 'y = Conv<strides=[10,10], auto_pad="SAME_UPPER">(x, w)', w=(4, 4, 2, 2)),
+        case("wastes too much", "tidl", "y = Conv<strides=[9,1]>(x, w)", w=(4, 4, 1, 1)),
+        case("ends within a step", "tidl", "y = Slice(x, s, e, a, k)", "2,4,9,11", **STEPPED),
         case("is dilated", "mla", "y = MaxPool<kernel_shape=[3,3], dilations=[2,2]>(x)"),
         case("pads implicitly", "mla", 'y = ConvTranspose<strides=[3,3], auto_pad="SAME_UPPER">(x, w)', w=(4, 3, 4, 4)),
         case(

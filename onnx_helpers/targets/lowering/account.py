@@ -9,13 +9,15 @@ from ...graph.graph import Graph
 from ...index.costs import multiply_accumulates
 from ...index.interface import remove_input, remove_output, reorder
 from ...index.node import Node
+from ...index.order import upstream
 from ...index.scope import Scope
 from ...surgery.extract import assemble
 from ...surgery.split import partition
 from ..audit import Audit, audit_scope
 from ..faults import judged
 from ..profile import Target
-from .attempt import Attempt
+from .attempt import Attempt, Job
+from .heads.tracing import static
 from .result import Group, Lowered, Stages
 
 _HOST_REASONS = {"pre": "it prepares the device's inputs", "post": "it works on the device's outputs"}
@@ -27,9 +29,9 @@ def count_operators(scope: Scope) -> Counter[str]:
     return Counter(node.op for node in scope.nodes if node.op != "Constant")
 
 
-def concluded(attempt: Attempt, before: Audit, operators: Counter[str], target: Target, notes: list[str]) -> Lowered:
+def concluded(attempt: Attempt, before: Audit, operators: Counter[str], job: Job, notes: list[str]) -> Lowered:
     """The result, not yet checked."""
-    stages = _stages(attempt)
+    stages, target = _stages(attempt), job.target
     device = indexed(stages.model)
     after = count_operators(device)
     counts = {op: (operators[op], after[op]) for op in sorted(operators | after)}
@@ -44,10 +46,30 @@ def concluded(attempt: Attempt, before: Audit, operators: Counter[str], target: 
         operators={op: pair for op, pair in counts.items() if pair[0] != pair[1]},
         fired=dict(attempt.fired.most_common()),
         left=list(_groups(attempt, target)),
-        notes=notes,
+        notes=[*notes, *_about_heads(attempt, job)],
         _stages=stages,
         _target=target,
     )
+
+
+def _about_heads(attempt: Attempt, job: Job) -> Iterator[str]:
+    """That the outputs follow a contract, and wherever they fall short of it."""
+    if not attempt.heads:
+        if job.heads == "decoded":
+            yield "No detector head was found, so nothing is decoded"
+        return
+    yield f"The device gives the detector's {job.heads} heads by level, and post makes the original outputs of them"
+    device = set(attempt.device)
+    for name, value in attempt.heads.items():
+        if value.producer not in device:
+            yield f"The contract is not met: the host computes {name}"
+        elif value.name != name:
+            yield f"The contract's {name} is called {value.name!r}, since the model has an input or output of that name"
+    if job.heads == "decoded":
+        # Decoding weighs bins with a Conv of one output; any wider one belongs to the network.
+        network = upstream(node.output for node in device if node.op == "Conv" and static(node.output)[1:2] != (1,))
+        if lacking := sorted({node.op for node in attempt.refused if node not in network}):
+            yield f'The target refuses the {" and ".join(lacking)} of the decoding; use heads="raw"'
 
 
 def _stages(attempt: Attempt) -> Stages:
@@ -65,7 +87,7 @@ def _stages(attempt: Attempt) -> Stages:
                 scope.prune([own])
         for value in [value for value in scope.inputs if not value.is_used]:
             remove_input(scope, value)
-        reorder(scope, outputs=list(filter(None, (scope.get(head.name) for head in attempt.heads))))
+        reorder(scope, outputs=list(filter(None, (scope.get(head.name) for head in attempt.heads.values()))))
     return Stages(_if_any(pre), model, _if_any(post))
 
 

@@ -43,7 +43,8 @@ class Attempt:
 
     def __init__(self, scope: Scope, job: Job) -> None:
         self.scope = scope
-        self.heads: list[Value] = []
+        self.heads: dict[str, Value] = {}
+        """A detector's heads, by the names that their contract has for them."""
         self.host = Host(set(), set())
         self.fired: Counter[str] = Counter()
         self.reasons: dict[Node, str] = {}
@@ -56,8 +57,8 @@ class Attempt:
         """Rewrite the graph. `batch` is the first dimension on the device; None leaves all layouts as they are."""
         _, heads, own, approximations = self._job
         rules = (*own, *REPLACEMENTS, *approximations)
-        self.heads = _named(cut_heads(self.scope, heads)) if heads else []
-        self.host = Host(set(), downstream(self.heads) - upstream(self.heads))
+        self.heads = _named(cut_heads(self.scope, heads)) if heads else {}
+        self.host = Host(set(), downstream(self.heads.values()) - upstream(self.heads.values()))
         self._replace(own)
         if batch is not None:
             self._replace(rules, before_layouts=True)
@@ -67,7 +68,7 @@ class Attempt:
             apply_rules(self.scope, [fold_output_shift, merge_reshapes], self._is_for_device)
         self._replace(rules)
         refused = set(filter(self._is_refused, self._for_device()))
-        self.host = place(working_nodes(self.scope), refused, self.host, self.heads)
+        self.host = place(working_nodes(self.scope), refused, self.host, self.heads.values())
 
     def _is_for_device(self, node: Node) -> bool:
         return node.scope is self.scope and node not in self.host.pre and node not in self.host.post
@@ -87,7 +88,7 @@ class Attempt:
 
     def _propagate(self, batch: int) -> None:
         Folder(self.scope, math.inf).run()
-        self.host, self.reasons = propagate(self.scope, self._job.target, batch, self.host, self.heads)
+        self.host, self.reasons = propagate(self.scope, self._job.target, batch, self.host, self.heads.values())
 
     @cached_property
     def device(self) -> list[Node]:
@@ -111,9 +112,9 @@ class Attempt:
         return round(missed / max(self._work, 1), 2), segments - 1, len(self.refused), len(self.reasons)
 
 
-def _named(heads: dict[str, Value]) -> list[Value]:
+def _named(heads: dict[str, Value]) -> dict[str, Value]:
     """The heads under their contract's names, as far as the model's own inputs and outputs leave those free."""
-    named = []
+    named = {}
     for name, value in heads.items():
         scope, rival = value.scope, value.scope.get(name)
         if value.is_kept and value.name != name:  # the host hands it on under its old name
@@ -123,5 +124,5 @@ def _named(heads: dict[str, Value]) -> list[Value]:
         if not scope.get(name):
             scope.rename(value, name)
         value.pinned = True
-        named.append(value)
+        named[name] = value
     return named

@@ -11,6 +11,7 @@ from ...graph.access import Source, as_graph, copied, editing, indexed, stored
 from ...graph.graph import Graph
 from ...graph.state import collector_paused
 from ...index.scope import Scope
+from ...patterns.rewrite import checked
 from ...patterns.rule import Rule
 from ...pipeline.compare import compare
 from ...storage.weightless import weightless
@@ -48,9 +49,8 @@ def lower(
     """
     if heads not in ("raw", "decoded", None):
         raise UsageError(f"heads is 'raw', 'decoded' or None, not {heads!r:.40}")
-    own = list(rules) if isinstance(rules, Iterable) else [rules]
-    if strays := [each for each in own if not isinstance(each, Rule)]:
-        raise UsageError(f"rules takes what @oh.rule makes, not {strays[0]!r:.60}")
+    given = rules if isinstance(rules, Iterable) and not isinstance(rules, str) else [rules]
+    own = [checked(each) for each in given]
     job = Job(catalog.target(target), heads, own, APPROXIMATIONS if approximate else ())
     with collector_paused():
         result = _lowered(model, job, input_shapes)
@@ -82,7 +82,7 @@ def _lowered(model: Source, job: Job, input_shapes: InputShapes | None) -> Lower
         best = Attempt(indexed(copied(model)), job)
         before = audit_scope(best.scope, job.target)
         notes = ["The model is as it was: every rewrite left the device nothing to run, or more to refuse"]
-    result = concluded(best, before, operators, job.target, notes)
+    result = concluded(best, before, operators, job, notes)
     for stage in result.stages if isinstance(model, ModelProto) else ():
         stored(stage).complete()
     return result

@@ -47,9 +47,10 @@ def fix_inputs(scope: Scope, shapes: InputShapes | None) -> list[str]:
         names = ", ".join(repr(value.name) for value in dynamic)
         example = {**(shapes or {}), **{value.name: _template(value) for value in dynamic}}
         listed = ", ".join(f"{name!r}: [{', '.join(map(str, shape))}]" for name, shape in example.items())
+        typed = " ".join(f"{name}:{','.join(map(str, shape))}" for name, shape in example.items())
         raise UsageError(
-            f"a device needs static shapes, and the shape of {names} is dynamic; "
-            f"pass input_shapes={{{listed}}} with a number for each dimension"
+            f"a device needs static shapes, and the shape of {names} is dynamic; with a number for each dimension, "
+            f"pass input_shapes={{{listed}}}, or on the command line --shapes {typed}"
         )
     return [value.name for value in defaults]
 

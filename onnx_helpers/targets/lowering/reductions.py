@@ -7,8 +7,9 @@ import numpy as np
 from ...index.expression import Operand, op
 from ...index.node import Node, Value
 from ...patterns.rule import need
+from ..measures import setting
 from .layout import C, H, Layout, W, axes_of, extent, merged, whole
-from .views import Handler, Held, Site, axis_of, clear_of_batch, ranked, setting, static_shape
+from .views import Handler, Held, Site, axis_of, clear_of_batch, ranked, static_shape
 
 _LINEAR = ("ReduceMean", "ReduceSum")
 

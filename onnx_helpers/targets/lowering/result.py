@@ -62,7 +62,7 @@ class Lowered(Report):
     """The self-check, with the error of each output. None if it was not run."""
 
     def __bool__(self) -> bool:
-        return bool(self.after) and len(self.after.segments) == 1
+        return bool(self.after)
 
     @property
     def pre(self) -> ModelProto | None:

@@ -8,8 +8,9 @@ import numpy as np
 from ...index.expression import Operand, op
 from ...index.node import Node
 from ...patterns.rule import need
+from ..measures import setting
 from .layout import C, H, Layout, Shape, W, extent, whole
-from .views import BATCH_IN_THE_WAY, Handler, Held, Site, View, axis_of, clear_of_batch, setting, static_shape
+from .views import BATCH_IN_THE_WAY, Handler, Held, Site, View, axis_of, clear_of_batch, static_shape
 
 _MAX_RUNS = 64
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from ...index.node import Node, Value
 from ...patterns.rule import need
-from ..measures import pads
+from ..measures import pads, setting
 from .layout import C, H, Layout, Shape, W, axes_of, extent, whole
-from .views import Handler, Held, Site, axis_of, clear_of_batch, ranked, setting, static_shape
+from .views import Handler, Held, Site, axis_of, clear_of_batch, ranked, static_shape
 
 _POOLS = ("AveragePool", "MaxPool", "LpPool", "GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ...core.tensors import Array
 from ...index.build import Build
@@ -221,13 +221,6 @@ def static_shape(value: Value | None) -> Shape:
 def axis_of(node: Node, axis: int) -> int:
     """An axis of a node's first input, counted from the right."""
     return axis - len(static_shape(node.input(0))) if axis >= 0 else axis
-
-
-def setting(node: Node, name: str, default: Any = None) -> Any:
-    """An attribute or a constant input."""
-    found = node.param(name, default)
-    need(not isinstance(found, Value), f"its {name} is computed at run time")
-    return found
 
 
 def _means(target: profile.Target) -> Means:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ....core.errors import UnsupportedError, UsageError
+from ....core.errors import UnsupportedError
 from ....index.build import build
 from ....index.expression import op
 from ....index.node import Value
@@ -23,8 +23,6 @@ def cut_heads(scope: Scope, heads: str) -> dict[str, Value]:
     The graph is static and folded. It stays equivalent, and whatever it computed from the head it now computes from
     these tensors, which keep their own names.
     """
-    if heads not in ("raw", "decoded"):
-        raise UsageError(f'heads must be "raw" or "decoded", and is {heads!r}')
     strands = find_strands(scope)
     if head := find_head(scope, strands):
         return _contract(head, heads)

@@ -15,9 +15,11 @@ from ....patterns.parse import Pattern
 from ....patterns.rule import Rule
 from ...faults import Fault, judged
 from ...profile import Target
+from .catalog import APPROXIMATIONS, REPLACEMENTS
 
 Excuse: TypeAlias = Callable[[Node, Fault], bool]
 
+_STOCK = frozenset({*REPLACEMENTS, *APPROXIMATIONS})
 _LAID_OUT = RESHAPES | {
     *("Concat", "Einsum", "Expand", "Gather", "Gemm", "MatMul", "Slice", "Softmax", "Split", "Tile", "Transpose"),
     *("ReduceMax", "ReduceMean", "ReduceSum"),
@@ -73,7 +75,7 @@ class _Search:
                 if not any(verdicts[each] for each, _ in match.nodes):
                     continue
                 try:
-                    replacements, builder = prepare(rule, pattern, match)
+                    replacements, builder = prepare(rule, pattern, match, ask_onnx=rule not in _STOCK)
                 except Refused:
                     continue
                 if (further := self._settle(replacements, builder, (*chain, rule))) is not None:

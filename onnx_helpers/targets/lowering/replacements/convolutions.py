@@ -12,6 +12,9 @@ from ....patterns.rule import Const, need, rule
 from ...measures import dilations, kernel, strides
 from .guards import MAX_WEIGHTS, cropped, sizes, sure_pads, undilated
 
+_MAX_WASTE = 8
+"""How many times its work a Conv may do, to stay on the device."""
+
 
 def _unshuffled(node: Node, x: Value, weight: Array, bias: list[Value], block: int) -> Any:
     """A Conv over blocks of `block` × `block` pixels that have been stacked on the channels."""
@@ -115,6 +118,20 @@ def conv_without_groups(node: Node, x: Value, weight: Const, bias: list[Value]) 
     dense = np.zeros((group, blocks.shape[1], group, *weight.shape[1:]), weight.dtype)
     dense[range(group), :, range(group)] = blocks
     return node.rebuilt(x, dense.reshape(len(weight), -1, *weight.shape[2:]), *bias, group=None)
+
+
+@rule("node := Conv(x, weight, *bias)")
+def conv_then_slice(node: Node, x: Value, weight: Value, bias: list[Value]) -> Any:
+    """A strided Conv is one with smaller and equal strides, of whose rows and columns only some are kept."""
+    dims, counts, steps = sizes(x, 4)[2:], np.array(sizes(node.output)[2:]), np.array(strides(node))
+    common = math.gcd(*steps) if steps[0] != steps[1] else 1
+    skips, padding = steps // common, np.array(sure_pads(node))
+    need(1 < skips.prod() <= _MAX_WASTE, "it has no stride, or too much would be computed in vain")
+    # The padding behind makes up whole steps, which `slice_without_steps` needs.
+    reach = counts * steps - common + (np.array(kernel(node)) - 1) * dilations(node) + 1
+    padding[2:] = np.maximum(padding[2:], reach - dims - padding[:2])
+    dense = node.rebuilt(x, weight, *bias, strides=[common] * 2, auto_pad=None, pads=padding.tolist())
+    return op.Slice(dense, [0, 0], (counts * skips).tolist(), [2, 3], skips.tolist())
 
 
 @rule("SpaceToDepth(x, blocksize=block)")

@@ -25,6 +25,25 @@ def plain_reshape(node: Node, x: Value) -> Any:
     return op.Reshape(x, sizes(node.output))
 
 
+@rule("node := Slice(x, *rest)")
+def slice_without_steps(node: Node, x: Value) -> Any:
+    """Every n-th row is the same part of each row of a tensor whose rows are n times as long."""
+    dims, wanted, starts = sizes(x), sizes(node.output), setting(node, "starts")
+    steps = setting(node, "steps") or [1] * len(starts)
+    need(min(steps) > 0 and max(steps) > 1, "it has no steps, or runs backwards")
+    taken: Any = x
+    for axis, start, step in zip(setting(node, "axes") or range(len(starts)), starts, steps, strict=True):
+        axis %= len(dims)
+        if dims[axis] != wanted[axis]:
+            need(dims[axis] % step == 0, "the axis is not a whole number of steps")
+            row, phase = divmod(range(dims[axis])[start:].start, step)
+            inner = math.prod(dims[axis + 1 :])
+            rows = op.Reshape(taken, [1, math.prod(dims[:axis]), dims[axis] // step, step * inner])
+            taken = op.Slice(rows, [row, phase * inner], [row + wanted[axis], (phase + 1) * inner], [2, 3])
+            dims[axis] = wanted[axis]
+    return op.Reshape(taken, wanted)
+
+
 @rule("node := Pad(x, *rest)")
 def pad_as_concat(node: Node, x: Value) -> Any:
     """Pad joins the input with constants, or with slices of itself."""

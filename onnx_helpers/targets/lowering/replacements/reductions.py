@@ -51,6 +51,13 @@ def reduction_as_pool(node: Node, x: Value) -> Any:
     return mean if node.op == "ReduceMean" else mean * (window[0] * window[1])
 
 
+@rule("node := ReduceMax(x, *rest)")
+def reduce_max_along_height(node: Node, x: Value) -> Any:
+    """The channels change places with the height, where a pool can reach them."""
+    need(len(sizes(x)) == 4 and axes(node) == [1] and node.param("keepdims"), "it is not over a map's channels")
+    return op.Transpose(op.ReduceMax(op.Transpose(x, perm=[0, 2, 1, 3]), axes=[2]), perm=[0, 2, 1, 3])
+
+
 @rule("node := CumSum(x, along)")
 def cumsum_as_product(node: Node, x: Value, along: Const) -> Any:
     """CumSum is a product with a triangle of ones."""
