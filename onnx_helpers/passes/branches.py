@@ -55,7 +55,7 @@ def _following(first: Node) -> list[Node]:
 def _runs(nodes: Sequence[Node], facts: dict[Value | None, Fact]) -> bool:
     """Infer the nodes given these `facts`, and add to them. False if one is sure to fail."""
     for node in nodes:
-        inputs = [value and (facts.get(value) or value.fact) for value in node.inputs]
+        inputs = [(facts.get(value) or value.fact) if value else None for value in node.inputs]
         if _fails(node, [_rank(fact) for fact in inputs]):
             return False
         results: Sequence[Fact] = ()

@@ -17,6 +17,7 @@ from ..index.order import topological
 from ..index.replace import replace
 from ..index.scope import Scope
 from ..runtime.kernels import KERNELS, evaluate
+from ..shapes.dims import is_static
 from .bodies import can_copy
 from .fold_in_runtime import run_nodes
 from .growth import FREE_BYTES, affordable, default_budget, freed_bytes, groups, stored_bytes
@@ -179,7 +180,7 @@ class Folder:
         sizes = {value: _inferred_bytes(value) for value in outputs}
         if None not in sizes.values():
             return sizes  # type: ignore[return-value]
-        has_shape = all(_is_static(value) for value in outputs)
+        has_shape = all(is_static(value.shape) for value in outputs)
         if not (has_shape or node.op in KERNELS or node.op in _SIZED_BY_DATA):
             return None
         return {value: _bytes(array) for value, array in self._computed(outputs).items()} or None
@@ -193,7 +194,7 @@ class Folder:
 
     def _evaluate(self, node: Node, in_runtime: bool = True) -> dict[Value, Array] | None:
         """A node's results, of which there are none if it fails. None if it takes onnxruntime, and that is unwanted."""
-        arrays = [value and self._held.get(value, value.const) for value in node.inputs]
+        arrays = [self._held.get(value, value.const) if value else None for value in node.inputs]
         try:
             computed = evaluate(node.op, arrays, node.attrs, len(node.outputs))
         except ValueError:
@@ -282,14 +283,10 @@ def _is_short_loop(node: Node) -> bool:
     return max(trips) <= _MOST_TRIPS and all(size is not None and size <= _BATCHED_BYTES for size in sizes)
 
 
-def _is_static(value: Value) -> bool:
-    return value.shape is not None and all(isinstance(size, int) for size in value.shape)
-
-
 def _inferred_bytes(value: Value) -> int | None:
-    if value.dtype is None or value.dtype.kind == "O" or not _is_static(value):
+    if value.dtype is None or value.dtype.kind == "O" or not is_static(value.shape):
         return None
-    return math.prod(value.shape) * value.dtype.itemsize  # type: ignore[arg-type,no-any-return]
+    return math.prod(value.shape) * value.dtype.itemsize  # type: ignore[arg-type]
 
 
 def _bytes(array: Array) -> int:

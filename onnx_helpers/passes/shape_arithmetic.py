@@ -44,9 +44,9 @@ def _shape_nodes(scope: Scope) -> dict[Node, None]:
 
 def _sole_sources(scope: Scope) -> list[Value]:
     """The inputs that alone have their dynamic dimensions. Nothing checks that two which share a name agree."""
-    owners = Counter(dim for value in scope.inputs for dim in set(value.shape or ()) if not isinstance(dim, int))
+    owners = Counter(dim for value in scope.inputs for dim in set(value.shape or ()))
     required = (value for value in scope.inputs if value.initializer is None and value.readers and value.shape)
-    return [value for value in required if all(owners[dim] < 2 for dim in value.shape or ())]
+    return [value for value in required if all(isinstance(dim, int) or owners[dim] < 2 for dim in value.shape or ())]
 
 
 class _Plan:
@@ -85,7 +85,7 @@ class _Plan:
         if value.is_kept:  # anything else would need an Identity to carry the name
             present = Term(node.op, present.inputs, value) if present.value is not value else present
         key = (fact.dtype, fact.shape, fact.values, repr(fact.reals))
-        ways = [present] if value.is_kept else [self._equal.get(key), present]
+        ways: list[Term | None] = [present] if value.is_kept else [self._equal.get(key), present]
         is_sizes = fact.dtype == INT64 and fact.values and len(fact.shape or ()) < 2 and not is_static(fact.values)
         if is_sizes and fact.values and not value.is_kept:
             ways.append(catalogue.best(fact.values, fact.shape == ()))

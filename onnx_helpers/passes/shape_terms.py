@@ -107,8 +107,8 @@ class Catalogue:
 
     def best(self, dims: Dims, is_scalar: bool = False) -> Term | None:
         """The cheapest way found to compute these elements, of which some are dynamic."""
-        ways = [*self._known.get((dims, is_scalar), ())]
-        if paid := next((term for term in ways if term.paid), None):
+        ways: list[Term | None] = [*self._known.get((dims, is_scalar), ())]
+        if paid := next((term for term in ways if term and term.paid), None):
             return paid
         ways += self._taken(dims, is_scalar)
         term = cheapest([*ways, *(self._single(dims[0], is_scalar) if len(dims) == 1 else self._joined(dims))])

@@ -28,7 +28,7 @@ def evaluate(op: str, inputs: Sequence[Array | None], attrs: Mapping[str, Any], 
     try:
         with np.errstate(all="ignore"):
             if op == "Split":
-                return _split(outputs, *inputs, **attrs)
+                return list(kernel(outputs, *inputs, **attrs))
             result = kernel(*inputs, **attrs)
     except (NotImplementedError, TypeError):  # the second is an attribute that the kernel does not know
         return None
@@ -48,7 +48,7 @@ def _covered(condition: object) -> None:
 
 
 def _ints(given: Any) -> list[int]:
-    return given if isinstance(given, list) else given.reshape(-1).tolist()  # type: ignore[no-any-return]
+    return given if isinstance(given, list) else given.reshape(-1).tolist()
 
 
 def _fits(shape: Sequence[int], like: Array) -> None:
@@ -148,7 +148,7 @@ def _range(start: Array, limit: Array, delta: Array) -> Array:
     # Runtimes add up the steps in different ways, which comes to the same only for whole numbers.
     is_whole = all(each == int(each) and abs(each) <= 2**24 for each in (first, last, step))
     _covered(start.dtype.kind == "i" or (is_whole and start.dtype in (np.float32, np.float64)))
-    return np.arange(int(first), int(last), int(step), np.int64).astype(start.dtype)
+    return np.arange(int(first), int(last), int(step), dtype=np.int64).astype(start.dtype)
 
 
 # Arithmetic

@@ -14,10 +14,10 @@ _ASSOCIATIVE = "(ReduceSum | ReduceMean | ReduceMax | ReduceMin | ReduceProd)"
 
 
 def reduced_axes(node: Node) -> list[int]:
-    """The axes that a reduction lists, counted from the front."""
+    """The axes that a reduction lists, once each and counted from the front."""
     axes = node.param("axes")
     need(isinstance(axes, list) and axes, "the axes are not listed")
-    return axes_of(axes, node.reads[0])
+    return sorted(set(axes_of(axes, node.reads[0])))
 
 
 @rule(f"outer := {_ASSOCIATIVE}(inner := {_ASSOCIATIVE}(x, *_), *_)")

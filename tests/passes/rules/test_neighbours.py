@@ -80,6 +80,7 @@ merge_reductions
     int32[N,3,4] x | a = ReduceMean<axes=[1]>(x); y = ReduceMean<axes=[2]>(a) | -
     float[N,3,4] x | a = ReduceMax<axes=[1]>(x); y = ReduceMin<axes=[2]>(a) | -
 sum_to_mean
+    float[N,3,4] x | a = ReduceSum(x, [1,-2]); y = Div(a, 9.0) | -
     float[N,3,4] x | a = ReduceSum<keepdims=0>(x, [1,2]); y = Div(a, 12.0) | ReduceMean
     float[N,3,4] x | a = ReduceSum(x, [2]); y = Div(a, 3.0) | -
 fuse_softmax
