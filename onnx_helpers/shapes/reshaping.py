@@ -14,6 +14,7 @@ from .dims import (
     given_at_least,
     is_static,
     lowest,
+    minimum,
     product,
     substitute,
     unknown,
@@ -60,7 +61,9 @@ def _size(shape: Shape | None, wanted: Shape, axis: int, zero_copies: bool) -> D
     if dim in (0, shape[axis]):
         return shape[axis]
     has_slack = not all(at_least(each, 0) for each in wanted)
-    return None if _may_copy(shape, wanted, axis, has_slack) else given_at_least(dim, 0)
+    if _may_copy(shape, wanted, axis, has_slack):
+        return dim + shape[axis] * (1 - minimum(dim, 1))
+    return given_at_least(dim, 0)
 
 
 @lru_cache(256)  # each layer of a network asks the same

@@ -1,11 +1,12 @@
 """Transposes that merge with a neighbour."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from ...index.expression import op
 from ...index.node import Node, Value
 from ...patterns.rule import need, rule
-from ...shapes.dims import exact_quotient, product
+from ...shapes.dims import Dim, exact_quotient, product
 from .guards import is_quantized, shape_of
 from .reshapes import RESHAPE, divides, reshaped, target
 
@@ -34,6 +35,35 @@ def transpose_to_reshape(node: Node, x: Value, perm: list[int]) -> Any:
 def merge_transposes_across(outer: Node, middle: Node, x: Value, first: list[int], second: list[int]) -> Any:
     """Two Transposes become one where the reshape between them joins only axes that were neighbours before."""
     shape, pieces = shape_of(x), shape_of(middle.output)
+    order = _untransposed(shape, first, pieces)
+    sizes = _target(shape, [pieces[piece] for piece in order], middle)
+    need(sizes is not None and not is_quantized(outer), "no one constant gives the shape")
+    return transposed(op.Reshape(x, shape=sizes), [order.index(piece) for piece in second])
+
+
+@rule(f"outer := {RESHAPE}(Transpose(inner := {RESHAPE}(x, *_), perm=perm), *_)")
+def merge_reshapes_around(outer: Node, inner: Node, x: Value, perm: list[int]) -> Any:
+    """Two reshapes become one where the Transpose between them can come last, on four axes or no more than it has."""
+    pieces = shape_of(outer.output)
+    need(len(pieces) <= max(4, len(perm)) and not is_quantized(outer, inner), "it has many axes, or is quantised")
+    order = _untransposed(shape_of(inner.output), perm, pieces)
+    sizes = _target(x.shape, [pieces[piece] for piece in order], outer)
+    need(sizes is not None, "no one constant gives the shape")
+    return transposed(op.Reshape(x, shape=sizes), [order.index(piece) for piece in range(len(pieces))])
+
+
+def _target(source: Sequence[Dim] | None, shape: Sequence[Dim], like: Node) -> list[int] | None:
+    """As `target`, with a -1 only beside those dynamic sizes by which the reshape `like` divides already."""
+    sizes = target(source, shape, divides(like))
+    if sizes is None or -1 not in sizes or 0 not in sizes:
+        return sizes
+    listed = zip(shape_of(like.output), like.reads[1].fact.values or (), strict=True)
+    divisors = {dim for dim, size in listed if size != -1}
+    return sizes if all(dim in divisors for dim, size in zip(shape, sizes, strict=True) if size == 0) else None
+
+
+def _untransposed(shape: Sequence[Dim], first: list[int], pieces: Sequence[Dim]) -> list[int]:
+    """The order that the axes of a reshape to `pieces` would have without the Transpose of `shape` before it."""
     groups: list[list[int]] = [[] for _ in shape]  # the axes of the reshaped tensor that start at each axis of x
     position, pending = 0, [axis for axis in reversed(first) if shape[axis] != 1]
     while pending:
@@ -48,10 +78,7 @@ def merge_transposes_across(outer: Node, middle: Node, x: Value, first: list[int
                 last = pending.pop()
                 whole *= shape[last]
     need(set(pieces[position:]) <= {1}, "the sizes do not add up")
-    order = [piece for group in groups for piece in group] + list(range(position, len(pieces)))
-    sizes = target(shape, [pieces[piece] for piece in order], divides(middle))
-    need(sizes is not None and not is_quantized(outer), "no one constant gives the shape")
-    return transposed(op.Reshape(x, shape=sizes), [order.index(piece) for piece in second])
+    return [piece for group in groups for piece in group] + list(range(position, len(pieces)))
 
 
 @rule("gemm := Gemm(Transpose(a, perm=[1, 0]), b, c)", "gemm := Gemm(a, turn := Transpose(b, perm=[1, 0]), c)")

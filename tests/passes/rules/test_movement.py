@@ -26,6 +26,10 @@ merge_transposes
 transpose_to_reshape
     float[N,1,3] x | y = Transpose<perm=[0,2,1]>(x) | Reshape
     float[N,1,3] x | y = Transpose<perm=[2,1,0]>(x) | -
+merge_reshapes_around
+    float[5,N,6] x | a = Reshape(x, [5,-1,3]); b = Transpose<perm=[1,0,2]>(a);
+            y = Reshape(b, [-1,2,5,3]) | Reshape Transpose
+    float[5,N,6] x | a = Reshape(x, [5,-1,3]); b = Transpose<perm=[1,0,2]>(a); y = Reshape(b, [-1,15]) | -
 merge_transposes_across
     float[N,4,2,3] x | a = Transpose<perm=[0,2,3,1]>(x); b = Reshape(a, [0,6,4]);
             y = Transpose<perm=[0,2,1]>(b) | Reshape
