@@ -12,8 +12,11 @@ from onnx import defs, helper, numpy_helper, shape_inference
 
 FLOATS = ("float32", "float16", "float64")
 NUMBERS = (*FLOATS, "int64", "int32")
-NEVER_EMPTY = {"GRU", "LSTM", "RNN", "InstanceNormalization", "Attention", "RotaryEmbedding"}
-"""onnxruntime crashes on, or refuses, an empty tensor in these. Their spelled-out forms get none either."""
+NEVER_EMPTY = {"GRU", "LSTM", "RNN", "InstanceNormalization", "Attention", "RotaryEmbedding", "allowzero"}
+"""onnxruntime crashes on, or refuses, an empty tensor in these. Their spelled-out forms get none either.
+
+With `allowzero`, ONNX forbids a 0 beside a -1.
+"""
 
 
 class Misfit(Exception):

@@ -6,6 +6,7 @@ from contextlib import nullcontext, suppress
 from difflib import unified_diff
 from pathlib import Path
 from pprint import pformat
+from random import Random
 
 import numpy as np
 
@@ -141,14 +142,12 @@ def _traced(call, stop=None):
 
 def interrupts(case, random, counts):
     """Ctrl-C at any point of a call leaves the model as it was, or with the whole edit made."""
-    state, kind = random.getstate(), random.randrange(4)
+    seed, kind = random.getrandbits(32), random.randrange(4)
     opset, block = random.randint(11, 21), random.choice([nullcontext, oh.Graph.editing, oh.Graph.transaction])
 
     def prepared():
         g = oh.Graph(copy(case.given))
-        drawn = type(random)()
-        drawn.setstate(state)
-        edit = [lambda: oh.simplify(g), lambda: oh.set_opset(g, opset), _draw_edit(g, drawn)][min(kind, 2)]
+        edit = [lambda: oh.simplify(g), lambda: oh.set_opset(g, opset), _draw_edit(g, Random(seed))][min(kind, 2)]
 
         def call():
             with block(g):

@@ -156,6 +156,10 @@ def assemble(b):
         graph.value_info.extend(x.declared() for x in b.made if x.name not in {y.name for y in outputs})
     imports = [helper.make_opsetid("", b.opset), *[helper.make_opsetid("local", 1)] * bool(b.functions)]
     version = max(helper.find_min_ir_version_for(imports[:1]), 8 if b.functions else 4)
+    is_flat = not any(attribute.HasField("g") for node in b.nodes for attribute in node.attribute)
+    if b.opset < 12 and is_flat and not (b.defaults or b.functions) and b.chance(0.3):
+        version = 3
+        graph.input.extend(b.constants[tensor.name][0].declared() for tensor in b.initializers)
     return helper.make_model(graph, opset_imports=imports, functions=b.functions, ir_version=version)
 
 
@@ -165,6 +169,7 @@ def draw_feeds(b, sizes):
         shape = [size if isinstance(size, int) else sizes.get(size, 3) for size in x.shape]
         if x.dtype in FLOATS:
             data = b.numbers.normal(size=shape)
+            data = np.round(data) if b.chance(0.1) else data * b.one(1, 1, 1, 1, 8)  # zeros and ties, or large
         else:
             data = b.numbers.random(shape) < 0.6 if x.dtype == "bool" else b.numbers.integers(-5, 6, shape)
         feeds[x.name] = np.asarray(data).astype(x.dtype)

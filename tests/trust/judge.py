@@ -119,10 +119,13 @@ def _jittered(model, step, random):
         for node in graph.node:
             nodes.append(node)
             if node.op_type not in _EXACT and (kind := types.get(name := node.output[0])) in (1, 10, 11):
-                factor = np.array(1 + step * random.choice([-2, -1, 1, 2]), helper.tensor_dtype_to_np_dtype(kind))
-                node.output[0] = f"{name}/exact"
-                nodes.append(helper.make_node("Constant", [], [f"{name}/by"], value=numpy_helper.from_array(factor)))
-                nodes.append(helper.make_node("Mul", [f"{name}/exact", f"{name}/by"], [name]))
+                dtype, node.output[0] = helper.tensor_dtype_to_np_dtype(kind), f"{name}/exact"
+                errors = {"by": 1 + step * random.choice([-2, -1, 1, 2]), "plus": step * random.uniform(-0.25, 0.25)}
+                for key, error in errors.items():
+                    tensor = numpy_helper.from_array(np.array(error, dtype))
+                    nodes.append(helper.make_node("Constant", [], [f"{name}/{key}"], value=tensor))
+                nodes.append(helper.make_node("Mul", [f"{name}/exact", f"{name}/by"], [f"{name}/scaled"]))
+                nodes.append(helper.make_node("Add", [f"{name}/scaled", f"{name}/plus"], [name]))
         nodes = [onnx.NodeProto.FromString(node.SerializeToString()) for node in nodes]
         del graph.node[:]
         graph.node.extend(nodes)

@@ -97,6 +97,8 @@ def reshape_to(b, x, shape):
         and sum(not (isinstance(size, int) or is_known) for size, is_known in zip(shape, known, strict=True)) < 2
     )
     allowzero = 1 if b.opset >= 14 and b.chance(0.2) else None
+    if allowzero and not all(is_known or isinstance(size, int) for size, is_known in zip(shape, known, strict=True)):
+        b.ops.add("allowzero")
     return b("Reshape", x, b("Concat", *parts, axis=0), allowzero=allowzero, shape=shape)
 
 
@@ -207,11 +209,14 @@ def binary(b, x):
         return b("Pow", positive(b, x), b.one(1.0, 2.0, 0.5, -1.0, 3.0, -0.5, 1.5))
     if op in ("Max", "Min", "Sum", "Mean"):
         return b(op, x, *(like(b, x) for _ in range(b.one(0, 1, 1, 2))))
-    return b(
-        op,
-        x,
-        b.beside(x, 1 % max(x.rank, 1)) if op == "PRelu" else positive(b, like(b, x)) if op == "Div" else like(b, x),
-    )
+    if op == "PRelu":
+        slope = b.beside(x, 1 % max(x.rank, 1))
+        need(
+            slope.rank <= x.rank
+            and all(size in (1, own) for size, own in zip(slope.shape[::-1], x.shape[::-1], strict=False))
+        )
+        return b(op, x, slope)
+    return b(op, x, positive(b, like(b, x)) if op == "Div" else like(b, x))
 
 
 def concat(b, x, axis=None):

@@ -11,7 +11,10 @@ from .judge import Runner, Wrong, assert_close, assert_kept, in_order, in_turn, 
 
 
 def _interface(model):
-    return [each.name for each in model.graph.input], [each.name for each in model.graph.output]
+    constants = {tensor.name for tensor in model.graph.initializer if model.ir_version < 4}
+    return [each.name for each in model.graph.input if each.name not in constants], [
+        each.name for each in model.graph.output
+    ]
 
 
 def _edited(case, counts, call):
@@ -46,6 +49,19 @@ def simplify(case, random, counts):
 def simplify_to_opset(case, random, counts):
     opset = case.model.opset_import[0].version
     _simplified(case, counts, opset=max(opset, min(random.choice([17, 20, 23, 24, 24, 99]), NEWEST_OPSET)))
+
+
+def simplify_with_options(case, random, counts):
+    """With fixed input shapes, and a tensor to keep."""
+    index, name = random.randrange(len(case.feeds)), random.choice(case.model.graph.node).output[0]
+    case = case._replace(feeds=[case.feeds[index]], expected=[case.expected[index]])
+    shapes = {name: array.shape for name, array in case.feeds[0].items()}
+    model, _ = _edited(case, counts, lambda model: oh.simplify(model, input_shapes=shapes, keep=[name]))
+    if model is None:
+        return "refused"
+    if name not in oh.infer_shapes(model):
+        raise Wrong(f"lost: the kept {name}")
+    return assert_kept(case, [model], counts)
 
 
 def set_opset(case, random, counts):
@@ -146,11 +162,12 @@ def shapes(case, random, counts):
 
 
 PROPERTIES = {
-    simplify: 30,
+    simplify: 27,
     simplify_to_opset: 14,
+    simplify_with_options: 5,
     shapes: 16,
     set_opset: 10,
-    lower: 10,
+    lower: 8,
     set_batch: 8,
     split_and_merge: 5,
     edits: 4,

@@ -90,3 +90,11 @@ def test_lowering_a_model_of_constants_gives_models_that_run():
         results = run(stage, {each.name: tensors[each.name] for each in stage.graph.input})
         tensors |= dict(zip((each.name for each in stage.graph.output), results, strict=True))
     assert tensors["y"].shape == (4,)
+
+
+def test_a_sum_that_lists_an_axis_twice_is_no_mean_of_its_square():
+    model = parse(
+        "(float[2,6] x) => (float[2,1] y) { s = ReduceSum(x, a) y = Div(s, n) }", a=np.array([1, 1]), n=np.float32(36)
+    )
+    oh.simplify(result := copy(model))
+    assert_same(model, result)

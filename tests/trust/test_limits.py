@@ -141,7 +141,7 @@ def chain(length):
 
 
 CALLS = {
-    "simplify": lambda m: oh.simplify(m, opset=23),
+    "simplify": lambda m: oh.simplify(m, opset=21),
     "fold_constants": lambda m: (oh.input_to_const(m, {"t0": np.ones((1, 2, 2, 2))}), oh.fold_constants(m)),
     "remove_duplicates": oh.remove_duplicates,
     "set_opset": lambda m: oh.set_opset(m, 11),
