@@ -98,3 +98,14 @@ def test_a_sum_that_lists_an_axis_twice_is_no_mean_of_its_square():
     )
     oh.simplify(result := copy(model))
     assert_same(model, result)
+
+
+def test_a_layer_norm_over_an_empty_axis_is_not_fused():
+    model = parse(
+        """(float[4,0] x) => (float[4,0] y) {
+            m = ReduceMean<axes=[1]>(x) c = Sub(x, m) s = Mul(c, c) v = ReduceMean<axes=[1]>(s)
+            e = Add(v, epsilon) r = Sqrt(e) y = Div(c, r) }""",
+        epsilon=np.float32(0.01),
+    )
+    oh.simplify(result := copy(model))
+    assert_same(model, result)

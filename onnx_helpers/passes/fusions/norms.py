@@ -43,13 +43,14 @@ def _settings(x: Value, axes: Any, epsilon: Array) -> tuple[Array, dict[str, Any
         f"it normalises the axes {covered} of {len(shape)}, and the operator covers only the last ones",
     )
     need(epsilon.size == 1 and epsilon.ndim <= len(shape), "its epsilon is not a single number")
-    _need_single_precision(x)
+    _need_runnable(x)
     ones = np.ones([size_of(x, axis) for axis in covered], x.dtype)
     return ones, {"axis": -len(covered), "epsilon": float(epsilon.reshape(()))}
 
 
-def _need_single_precision(x: Value) -> None:
+def _need_runnable(x: Value) -> None:
     need_smooth(x)
+    need(0 not in shape_of(x), "it is empty, and onnxruntime's operator fails on that")
     need(x.dtype in (np.float32, np.float16), f"it computes in {x.dtype}, and the operator would in float32")
 
 
@@ -89,8 +90,7 @@ def fuse_group_norm(y: Node, grouped: Node, x: Value, scale: Const, bias: Const,
         len(shape) > 1 and shape_of(grouped.output)[0] == shape[0] and size_of(x, 1) % scale.size == 0,
         "its groups are not made of whole channels of one sample",
     )
-    need(0 not in shape, "it is empty, and onnxruntime's GroupNormalization fails on that")
-    _need_single_precision(x)
+    _need_runnable(x)
     count = size_of(x, 1) // scale.size
     return op.GroupNormalization(x, scale.repeat(count), bias.repeat(count), num_groups=scale.size, epsilon=epsilon)
 
