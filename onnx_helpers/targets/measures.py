@@ -13,6 +13,8 @@ from ..core.schemas import REDUCTIONS
 from ..core.tensors import is_float
 from ..index.node import Node, Value
 from ..patterns.rule import Unmet
+from ..shapes.dims import is_static
+from ..shapes.products import einsum_terms
 
 _WEIGHTED = ("Conv", "ConvTranspose", "DeformConv")
 _FROM_AXIS_ON = ("LayerNormalization", "RMSNormalization")
@@ -39,7 +41,7 @@ def shape(value: Value | None) -> tuple[Any, ...]:
 
 
 def _sizes(dims: Sequence[Any]) -> list[int]:
-    if not all(isinstance(dim, int) for dim in dims):
+    if not is_static(dims):
         raise Unknown("a shape is not static")
     return list(dims)
 
@@ -148,10 +150,8 @@ def _keeps_batch(node: Node) -> bool:
     if len({shape(value)[:1] for value in _tensors(node)}) > 1:
         return False
     if node.op == "Einsum":
-        terms = _einsum_terms(node)
-        return all(
-            terms[-1][:1] == term[:1] for term, x in zip(terms, node.inputs, strict=False) if x and not x.is_const
-        )
+        terms, result = einsum_terms(setting(node, "equation", ""))
+        return all(result[:1] == term[:1] for term, x in zip(terms, node.inputs, strict=False) if x and not x.is_const)
     return not node.inputs or 0 not in axes(node)
 
 
@@ -166,12 +166,9 @@ def _is_depthwise(node: Node) -> bool:
     return bool(1 != setting(node, "group", 1) == shape(node.input(0))[1] == shape(node.output)[1])
 
 
-def _einsum_terms(node: Node) -> list[str]:
-    return str(setting(node, "equation", "")).replace(" ", "").replace("->", ",").split(",")
-
-
 def _is_batched_product(node: Node) -> bool:
-    terms = _einsum_terms(node)
+    operands, product = einsum_terms(setting(node, "equation", ""))
+    terms = [*operands, product]
     if len(terms) != 3 or not all(term.isalpha() and len(set(term)) == len(term) for term in terms):
         return False
     left, right, result = map(set, terms)
@@ -219,7 +216,7 @@ def _before(node: Node) -> list[str]:
 
 
 MEASURES: dict[str, Callable[[Node], Any]] = {
-    "static": lambda node: all(isinstance(dim, int) for value in _tensors(node) for dim in shape(value)),
+    "static": lambda node: all(is_static(shape(value)) for value in _tensors(node)),
     "type": lambda node: list(dict.fromkeys(map(_type, _tensors(node)))),
     "rank": lambda node: list(dict.fromkeys(len(shape(value)) for value in _tensors(node))),
     "batch": lambda node: _sizes([dim for value in _tensors(node) for dim in shape(value)[:1]]),

@@ -184,6 +184,24 @@ def test_a_model_of_constants_comes_back_whole():
     assert_agrees(model, lowered)
 
 
+@pytest.mark.parametrize(
+    ("call", "is_lowered"),
+    [
+        ("<num_heads=2>(a, qkv, bias)", True),
+        ("<num_heads=2, unidirectional=1, scale=0.3>(a, qkv, bias)", True),
+        ("<num_heads=2, qkv_hidden_sizes=[2,2,4]>(a, narrow, less, , , added)", True),
+        ("<num_heads=2>(a, qkv, bias, lengths)", False),
+    ],
+)
+def test_onnxruntimes_own_attention_is_spelled_out(call, is_lowered):
+    weights = {"qkv": (4, 12), "bias": (12,), "narrow": (4, 8), "less": (8,), "added": (1, 2, 5, 5)}
+    used = {name: each for name, each in {**weights, "lengths": np.int32([3])}.items() if name in call}
+    model = around(f"b = com.microsoft.Attention{call}", domains={"com.microsoft": 1}, **used)
+    lowered = oh.lower(model)
+    assert bool(lowered) == is_lowered
+    assert_agrees(model, lowered)
+
+
 def test_own_rules_replace_refused_nodes_only():
     @oh.rule("Sinh(x)")
     def sinh_by_exp(x):

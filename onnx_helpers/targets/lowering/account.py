@@ -48,7 +48,6 @@ def concluded(attempt: Attempt, before: Audit, operators: Counter[str], job: Job
         left=list(_groups(attempt, target)),
         notes=[*notes, *_about_heads(attempt, job)],
         _stages=stages,
-        _target=target,
     )
 
 

@@ -8,7 +8,7 @@ from ...index.node import Node, Value
 from ...patterns.rule import Unmet
 from .elementwise import ELEMENTWISE
 from .layout import axes_of
-from .products import einsum_terms
+from .products import einsum_labels
 from .reductions import reduced_axes
 from .reshaping import RESHAPING, permutation
 from .slicing import SLICING
@@ -45,7 +45,7 @@ def _wishes(node: Node, after: int | None) -> Sequence[int | None]:
         case "Gemm":
             return [-2 if node.param("transA") else -1]
         case "Einsum":
-            *terms, result = einsum_terms(node)
+            *terms, result = einsum_labels(node)
             return [next((axis for axis in axes_of(term) if term[axis] not in result), None) for term in terms]
         case "Softmax" | "LogSoftmax":
             return [axis_of(node, node.param("axis"))]

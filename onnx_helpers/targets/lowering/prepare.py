@@ -20,6 +20,7 @@ from ...passes.simplify import simplify_scope
 from ...patterns.driver import apply_rules
 from ...patterns.rule import Rule
 from ...runtime.session import Session
+from ...shapes.dims import is_static
 from ...surgery.extract import assemble
 from ...surgery.split import working_nodes
 from ..faults import judged
@@ -43,7 +44,7 @@ def fix_inputs(scope: Scope, shapes: InputShapes | None) -> list[str]:
     defaults = [value for value in scope.inputs if value.initializer is not None and value.name not in (shapes or {})]
     for value in defaults:
         remove_input(scope, value)
-    if dynamic := [value for value in scope.inputs if value.dtype is not None and not _is_static(value)]:
+    if dynamic := [value for value in scope.inputs if value.dtype is not None and not is_static(value.shape)]:
         names = ", ".join(repr(value.name) for value in dynamic)
         example = {**(shapes or {}), **{value.name: _template(value) for value in dynamic}}
         listed = ", ".join(f"{name!r}: [{', '.join(map(str, shape))}]" for name, shape in example.items())
@@ -53,10 +54,6 @@ def fix_inputs(scope: Scope, shapes: InputShapes | None) -> list[str]:
             f"pass input_shapes={{{listed}}}, or on the command line --shapes {typed}"
         )
     return [value.name for value in defaults]
-
-
-def _is_static(value: Value) -> bool:
-    return value.shape is not None and all(isinstance(dim, int) for dim in value.shape)
 
 
 def _template(value: Value) -> Sequence[object]:
@@ -101,7 +98,7 @@ def _fold_the_rest(scope: Scope, target: Target) -> bool:
     working = set(working_nodes(scope))
     read = dict.fromkeys(value for node in scope.nodes if node in working for value in node.reads)
     ends = [value for value in read if (node := value.producer) and node not in working and judged(node, target)]
-    if not (ends := [value for value in ends if _is_static(value) and value.dtype is not None]):
+    if not (ends := [value for value in ends if is_static(value.shape) and value.dtype is not None]):
         return False
     needed = upstream(ends)
     try:

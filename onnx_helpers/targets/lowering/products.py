@@ -10,6 +10,7 @@ import numpy as np
 from ...index.expression import Operand, op
 from ...index.node import Node
 from ...patterns.rule import need
+from ...shapes.products import einsum_terms
 from .elementwise import combined
 from .layout import C, Digits, Layout, Shape, axes_of, extent, merged, whole
 from .moves import TRANSPOSE_COST
@@ -167,7 +168,7 @@ def _gemm(node: Node, site: Site) -> Held:
 
 
 def _einsum(node: Node, site: Site) -> Held:
-    *terms, result = einsum_terms(node)
+    *terms, result = einsum_labels(node)
     if len(terms) == 2:
         return contracted(node, site, terms[0], terms[1], result)
     need(len(terms) == 1, "it has more than two operands")
@@ -175,14 +176,12 @@ def _einsum(node: Node, site: Site) -> Held:
     return site[node.input(0)].transposed([terms[0].index(label) for label in result])
 
 
-def einsum_terms(node: Node) -> list[Term]:
+def einsum_labels(node: Node) -> list[Term]:
     """The labels of each operand and then of the result. The axes under an ellipsis are numbered from the right."""
-    given, arrow, result = node.attrs["equation"].replace(" ", "").partition("->")
-    if not arrow:
-        result = "..." + "".join(sorted(letter for letter in given if letter.isalpha() and given.count(letter) == 1))
+    given, result = einsum_terms(node.attrs["equation"])
     terms: list[Term] = []
-    for text, value in zip([*given.split(","), result], [*node.inputs, node.output], strict=True):
-        before, _, after = text.partition("...")
+    for text, value in zip([*given, result], [*node.inputs, node.output], strict=True):
+        before, _, after = text.partition(".")
         terms.append([*before, *range(len(before) + len(after) - len(static_shape(value)), 0), *after])
     return terms
 

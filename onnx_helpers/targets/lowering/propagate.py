@@ -8,6 +8,7 @@ import numpy as np
 from ...index.node import Node, Value
 from ...index.scope import Scope
 from ...patterns.rule import Unmet, need
+from ...shapes.dims import is_static
 from ..faults import judged
 from ..profile import Target, conditions
 from .channels import wanted_channels
@@ -66,8 +67,7 @@ def _is_hopeless(node: Node, target: Target) -> bool:
 
 
 def _is_static_float(value: Value) -> bool:
-    is_static = value.shape is not None and all(isinstance(dim, int) for dim in value.shape)
-    return is_static and value.dtype in _DEVICE_TYPES
+    return is_static(value.shape) and value.dtype in _DEVICE_TYPES
 
 
 def _first_reshapes(nodes: Sequence[Node], host: Host, site: Site) -> set[Node]:

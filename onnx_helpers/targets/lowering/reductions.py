@@ -7,7 +7,7 @@ import numpy as np
 from ...index.expression import Operand, op
 from ...index.node import Node, Value
 from ...patterns.rule import need
-from ..measures import setting
+from .. import measures
 from .layout import C, H, Layout, W, axes_of, extent, merged, whole
 from .views import Handler, Held, Site, axis_of, clear_of_batch, ranked, static_shape
 
@@ -16,8 +16,7 @@ _LINEAR = ("ReduceMean", "ReduceSum")
 
 def reduced_axes(node: Node) -> list[int]:
     """The axes that a reduction works along, counted from the right."""
-    everything = () if node.param("noop_with_empty_axes") else axes_of(static_shape(node.input(0)))
-    return [axis_of(node, axis) for axis in setting(node, "axes") or everything]
+    return [axis_of(node, axis) for axis in measures.axes(node)]
 
 
 def _reduce(node: Node, site: Site) -> Held:

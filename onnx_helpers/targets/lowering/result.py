@@ -15,7 +15,6 @@ from ...graph.graph import Graph
 from ...pipeline.compare import Comparison
 from ...pipeline.save import save
 from ..audit import Audit
-from ..profile import Target
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,6 @@ class Lowered(Report):
     """What the host runs, and what could not be lowered."""
     notes: list[str]
     _stages: Stages = field(repr=False)
-    _target: Target = field(repr=False)
     comparison: Comparison | None = None
     """The self-check, with the error of each output. None if it was not run."""
 

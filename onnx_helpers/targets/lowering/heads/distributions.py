@@ -8,7 +8,7 @@ from ....core.tensors import Array
 from ....index.node import Node, Value
 from ...measures import axes, pads
 from .strands import Strand
-from .tracing import MOVES, channels_first, moved, numbered, only_reader, static
+from .tracing import MOVES, channels_first, moved, next_step, numbered, static
 
 
 class Expectation(NamedTuple):
@@ -48,14 +48,14 @@ def expectation(strand: Strand) -> Expectation | None:
         for cell_axis in (2, 1) if places.ndim == 3 else ():
             if np.array_equal(channels_first(places, cell_axis), first_bins):
                 return Expectation(value, cell_axis, weights.ravel())
-        if (node := only_reader(value)) is None or node.op not in MOVES:
+        if (node := next_step(value)) is None or node.op not in MOVES:
             return None
         places, value = moved(places, node), node.output
 
 
 def _through_moves(places: Array, value: Value) -> tuple[Array, Node | None]:
     """The next node that computes, and the places as it reads them."""
-    while (node := only_reader(value)) and node.op in MOVES:
+    while (node := next_step(value)) and node.op in MOVES:
         places, value = moved(places, node), node.output
     return places, node
 
@@ -66,7 +66,7 @@ def _weighted_sum(node: Node, rank: int) -> tuple[Value, int, Array] | None:
     if len(node.inputs) != 2 or len(constants) != 1 or (weights := constants[0]) is None:
         return None
     if node.op == "Mul":
-        total = only_reader(node.output)
+        total = next_step(node.output)
         if total is None or total.op != "ReduceSum" or len(along := axes(total)) != 1 or weights.ndim > rank:
             return None
         aligned = (1,) * (rank - weights.ndim) + weights.shape

@@ -8,6 +8,7 @@ import numpy as np
 from ....core.schemas import RESHAPES
 from ....core.tensors import Array, is_float
 from ....index.node import Node, Value
+from ....passes.rules.guards import only_reader
 
 MOVES = RESHAPES | {"Transpose", "Identity"}
 
@@ -40,12 +41,9 @@ def source_of(value: Value) -> tuple[Value, Array] | None:
     return value, functools.reduce(moved, reversed(steps), numbered(value))
 
 
-def only_reader(value: Value) -> Node | None:
+def next_step(value: Value) -> Node | None:
     """The one node that needs a tensor, if its result is static."""
-    if len(value.readers) != 1 or value.is_kept:
-        return None
-    (reader,) = value.readers
-    return reader if reader.scope is value.scope and static(reader.output) else None
+    return reader if (reader := only_reader(value)) and static(reader.output) else None
 
 
 def channels_first(places: Array, cell_axis: int) -> Array:
