@@ -54,6 +54,12 @@ def _draw_edit(g, random):
     )
 
 
+def _outline(node):
+    """Without the bodies, whose protos hold removed nodes until the block ends."""
+    settings = [each.SerializeToString() for each in node.attribute if not each.HasField("g")]
+    return node.name, node.op_type, node.input[:], node.output[:], settings
+
+
 def _view(g):
     """What the wrapper says, which it can do inside a block too."""
     nodes = g.nodes()
@@ -62,7 +68,7 @@ def _view(g):
         name: (getattr(g.producer(name), "op_type", None), sorted(node.output[0] for node in g.consumers(name)))
         for name in names
     }
-    return g.outputs, sorted(node.SerializeToString() for node in nodes), links
+    return g.outputs, sorted(map(_outline, nodes)), links
 
 
 def _truth(graph):
@@ -71,7 +77,7 @@ def _truth(graph):
     names = [*(each.name for each in (*graph.input, *graph.initializer)), *makers]
     readers = [(node.output[0], reads(node)) for node in graph.node]
     links = {name: (makers.get(name), sorted(first for first, read in readers if name in read)) for name in names}
-    return [each.name for each in graph.output], sorted(node.SerializeToString() for node in graph.node), links
+    return [each.name for each in graph.output], sorted(map(_outline, graph.node)), links
 
 
 def _assert_whole(graph):
@@ -110,7 +116,7 @@ def _play(g, random, depth, indexed):
                 raise Wrong(f"not undone after {error!r}: {_difference(before, now)}") from None
         else:
             if not indexed and seen != _truth(g.model.graph):
-                raise Wrong("the wrapper and the proto differ")
+                raise Wrong(f"the wrapper and the proto differ: {_difference(seen, _truth(g.model.graph))}")
     if not indexed:
         _assert_whole(g.model.graph)
 
