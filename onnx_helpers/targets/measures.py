@@ -206,6 +206,11 @@ def _buffer_banks(node: Node) -> int:
     return weights + math.ceil(math.ceil(math.ceil(channels / 16) * width / 4) * rows / 256)
 
 
+def _normalizes(node: Node) -> bool:
+    readers, operands = node.output.readers, [node.input(0), node.output]
+    return not node.output.exits and all(each.op == "Div" and list(each.inputs) == operands for each in readers)
+
+
 def _after(node: Node) -> list[str]:
     first = node.input(0)
     return [] if first is None else ["constant" if first.is_const else first.producer.op if first.producer else "input"]
@@ -248,11 +253,14 @@ MEASURES: dict[str, Callable[[Node], Any]] = {
     "min": lambda node: setting(node, "min", -math.inf),
     "max": lambda node: setting(node, "max", math.inf),
     "constant_value": lambda node: setting(node, "constant_value", setting(node, "value", 0)),
+    "normalizes": _normalizes,
     "after": _after,
     "before": _before,
     "opset": lambda node: node.scope.editor.opset,
 }
-FLAGS = frozenset({"static", "keeps_batch", "global", "pads_within_kernel", "uniform", "depthwise", "batched_product"})
+FLAGS = frozenset(
+    {"static", "keeps_batch", "global", "pads_within_kernel", "uniform", "depthwise", "batched_product", "normalizes"}
+)
 """The measures that are true or false."""
 
 WORDS = {
@@ -267,6 +275,7 @@ ONLY_FOR = {
     "buffer_banks": _WEIGHTED,
     "heads": ("MatMul",),
     "batched_product": ("Einsum",),
+    "normalizes": ("ReduceL1", "ReduceL2"),
     "exponent": ("Pow",),
     "min": ("Clip",),
     "max": ("Clip",),

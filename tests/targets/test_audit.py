@@ -149,3 +149,10 @@ def test_the_report_groups_by_cause_and_converts(tmp_path):
     report = oh.audit(tmp_path / "model.onnx")
     assert str(report).count("rank must be 4") == 1
     assert json.loads(json.dumps(report.to_dict()))["findings"][0].keys() == {"node", "op", "cause", "reason", "fix"}
+
+
+@pytest.mark.parametrize(("quotient", "is_accepted"), [("x, norm", True), ("norm, x", False), ("other, norm", False)])
+def test_the_mla_takes_a_norm_only_within_a_normalization(quotient, is_accepted):
+    body = f"norm = ReduceL2<axes=[1]>(x)  y = Div({quotient})"
+    model = parse(f"(float[1,3,2,2] x, float[1,3,2,2] other) => (float[1,3,2,2] y) {{ {body} }}", 17)
+    assert (bool(oh.audit(model)), bool(oh.lower(model))) == (is_accepted, True)

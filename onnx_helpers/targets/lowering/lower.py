@@ -79,6 +79,7 @@ def _lowered(model: Source, job: Job, input_shapes: InputShapes | None) -> Lower
         listed = {"These inputs had defaults, and are constants now": frozen, "These shapes are taken as fixed": types}
         notes = [f"{words}: {shorten(', '.join(names), 100)}" for words, names in listed.items() if names]
     else:
+        job = job._replace(heads=None)
         best = Attempt(indexed(copied(model)), job)
         before = audit_scope(best.scope, job.target)
         notes = ["The model is as it was: every rewrite left the device nothing to run, or more to refuse"]
