@@ -127,14 +127,22 @@ class Graph(TensorEdits):
             return
         stored = self._state.stored
         before, restore = stored.derive(stored.proto).weights, restorer(stored.proto)
-        try:
-            yield self
-        except BaseException:
+
+        def undo() -> None:
             restore()
             stored.weights.share(before)
             if not stored.lazy:  # the block asked for `model`, so no stub may come back
                 stored.weights.fill(stored.proto)
                 stored.weights.clear()
+
+        try:
+            yield self
+        except BaseException:
+            try:
+                undo()
+            except KeyboardInterrupt:  # finish, so that the model is whole
+                undo()
+                raise
             raise
 
     @contextmanager

@@ -185,7 +185,7 @@ def _check_unused(value: Value) -> None:
 def _declaration(value: Value, shape: DeclaredShape | None, dtype: DTypeLike | None) -> ValueInfoProto:
     if shape is None and dtype is None:
         return interface.inferred_declaration(value)
-    if dtype is None and value.dtype is None:
+    if dtype is None and (dtype := value.dtype) is None:
         raise UnsupportedError(f"the type of {value.name!r} cannot be inferred; give its dtype too")
     dims = value.fact.declared_shape() if shape is None else shape
-    return interface.declaration(value.name, value.dtype if dtype is None else dtype, dims)
+    return interface.declaration(value.name, dtype, dims)

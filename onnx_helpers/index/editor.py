@@ -78,7 +78,11 @@ class Editor:
             if outermost:
                 self._prepare()
         except BaseException:
-            self._roll_back(mark, outermost)
+            try:
+                self._roll_back(mark, outermost)
+            except KeyboardInterrupt:  # finish, so that the model is whole
+                self._roll_back(mark, outermost, force=True)
+                raise
             raise
         finally:
             self._depth -= 1
@@ -108,13 +112,14 @@ class Editor:
             self.stored.lazy = True
             self.stored.complete()
 
-    def _roll_back(self, mark: int, outermost: bool) -> None:
-        if len(self._undo) == mark and not outermost:
+    def _roll_back(self, mark: int, outermost: bool, force: bool = False) -> None:
+        if len(self._undo) == mark and not (outermost or force):
             return
         pinned = [name for name, value in self.main.values.items() if value.pinned]
         while len(self._undo) > mark:
-            undo, *arguments = self._undo.pop()
-            undo(*arguments)
+            undo, *arguments = self._undo[-1]
+            undo(*arguments)  # which does no harm a second time
+            self._undo.pop()
         if outermost:
             for scope in self.main.walk():
                 scope.abandon()

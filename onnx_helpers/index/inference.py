@@ -119,7 +119,8 @@ class Inference:
 
     def _infer(self, node: Node) -> None:
         facts = self._facts
-        inputs = [value and facts[value] for value in node.inputs]
+        inputs = [facts[value] if value else None for value in node.inputs]
+        found: Sequence[Fact]
         if node.bodies:
             found = infer_with_bodies(node, inputs, [self._as_body(body) for body in node.bodies], self._editor.opset)
         elif node.op not in FUNCTIONS and node.signature is None and (function := self._function(node.proto)):
@@ -188,7 +189,7 @@ def _read(value: Value, otherwise: Fact) -> Fact:
 
 def _bound(function: FunctionProto, call: Node, omitted: set[str]) -> GraphProto:
     """The body of a function as a graph, with the attributes of one call."""
-    graph = GraphProto(node=function.node, output=[{"name": name} for name in function.output])  # type: ignore[misc]
+    graph = GraphProto(node=function.node, output=[{"name": name} for name in function.output])
     given = {attribute.name: attribute for attribute in (*function.attribute_proto, *call.proto.attribute)}
     for node in list(all_nodes(graph)):
         node.input[:] = ["" if name in omitted else name for name in node.input]

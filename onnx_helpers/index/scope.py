@@ -377,8 +377,8 @@ class Scope:
             arrange(self.proto.initializer, drop=self.dead_tensors)
         if self.former_names:
             followed = [(info, self.former_names.get(info.name)) for info in self.proto.value_info]
-            self.former_names = {}
             arrange(self.proto.value_info, drop=[info for info, value in followed if value and not value.is_defined])
+            self.former_names = {}
             for info, value in followed:
                 if value:
                     info.name = value.name

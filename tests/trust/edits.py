@@ -125,7 +125,7 @@ def edits(case, random, counts):
     _play(oh.Graph(copy(case.given)), random, 0, False)
 
 
-def _traced(call, stop=None):
+def traced(call, stop=None):
     """Count the calls of the library's functions, and raise KeyboardInterrupt in the one numbered `stop`."""
     count, former = 0, sys.gettrace()
 
@@ -162,10 +162,10 @@ def interrupts(case, random, counts):
         return g, call
 
     done, call = prepared()
-    total = _traced(call)
+    total = traced(call)
     g, call = prepared()
     with suppress(KeyboardInterrupt):
-        _traced(call, random.choice([random.randint(1, total), max(1, total - random.randrange(60))]))
+        traced(call, random.choice([random.randint(1, total), max(1, total - random.randrange(60))]))
     if g.model not in (case.given, done.model):
         raise Wrong(
             f"half edited: {_difference(case.given, g.model)}, and from done: {_difference(done.model, g.model)}"

@@ -2,6 +2,7 @@
 
 import warnings
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import onnx
@@ -10,6 +11,7 @@ import pytest
 from onnx_helpers import oh
 from tests.support import assert_same, copy, need_opset, ops, parse, run
 
+from .edits import traced
 from .test_limits import nested_calls
 
 
@@ -109,3 +111,20 @@ def test_a_layer_norm_over_an_empty_axis_is_not_fused():
     )
     oh.simplify(result := copy(model))
     assert_same(model, result)
+
+
+@pytest.mark.parametrize("block", [oh.Graph.editing, oh.Graph.transaction])
+def test_an_interrupt_while_a_failed_block_is_undone(block):
+    model = parse("(float[2] x) => (float[2] y) <float[2] a> { a = Relu(x) y = Neg(a) }")
+
+    def fails(g):
+        with block(g):
+            g.replace("a", oh.op.Abs("x") + 1)
+            g.rename("y", "x")
+
+    total = traced(partial(fails, oh.Graph(copy(model))))
+    for stop in range(total - 150, total + 1):
+        g = oh.Graph(copy(model))
+        with suppress(KeyboardInterrupt):
+            traced(partial(fails, g), stop)
+        assert g.model == model, stop
