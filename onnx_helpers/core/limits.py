@@ -8,3 +8,6 @@ MAX_FOLDED_BYTES = 256 << 20
 
 MAX_REWRITES_PER_NODE = 50
 """Rewrites for each node of the graph, past which the rules are taken to loop."""
+
+MAX_INLINED_NODES = 5_000_000
+"""Nodes after inlining. Functions that call each other twice over grow exponentially."""

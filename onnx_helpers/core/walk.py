@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 _HAVE_BODIES = frozenset({"If", "Loop", "Scan", "SequenceMap"})
@@ -49,6 +49,13 @@ def all_nodes(graph: GraphProto | FunctionProto) -> Iterator[NodeProto]:
         for node in current.node:
             yield node
             pending += bodies(node)
+
+
+def every_node(model: ModelProto) -> Iterator[NodeProto]:
+    """The nodes of the graph, of its bodies and of the model's functions."""
+    yield from all_nodes(model.graph)
+    for function in model.functions:
+        yield from all_nodes(function)
 
 
 def defined_names(graph: GraphProto) -> set[str]:

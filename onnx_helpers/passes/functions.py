@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from ..core.errors import InvalidModelError, UnsupportedError
-from ..core.limits import MAX_NESTING
+from ..core.limits import MAX_INLINED_NODES, MAX_NESTING
 from ..core.report import Report, Table
 from ..core.schemas import opset_versions, signature, split_op
 from ..core.text import counted
@@ -16,9 +16,6 @@ from ..graph.access import Model, editing
 from ..index.fields import arrange
 from ..index.node import Node
 from ..index.scope import Scope
-
-MAX_INLINED_NODES = 5_000_000
-"""Functions that call each other twice over grow exponentially."""
 
 Key = tuple[str, str]
 """What a call and its function share: the operator with its domain, and the overload."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..core.schemas import BROADCASTING, COMMUTATIVE, newest_signature
 from ..index.node import Node, Value
+from ..shapes.dims import fits_in
 from .settings import default, holds_number, means, setting
 from .terms import Call, Either, Literal, Name, Named, Term
 
@@ -122,15 +123,9 @@ def _literal(term: Literal, value: Value, at: Attempt, peers: Sequence[Value | N
         shown = "large" if array is None else np.array2string(array, threshold=6)
         return at.faulting(term, f"is {shown}", f"{value.name!r} is {shown}")
     others = [peer.shape for peer in peers if peer and peer is not value] if array.ndim else []
-    if array.ndim == 0 or any(_fits_in(array.shape, shape) for shape in others) or (not peers and array.size == 1):
+    if array.ndim == 0 or any(fits_in(array.shape, shape) for shape in others) or (not peers and array.size == 1):
         return [at]
     return at.faulting(term, "broadcasts", f"{value.name!r} has the shape {list(array.shape)}, which may broadcast")
-
-
-def _fits_in(small: tuple[int, ...], shape: Sequence[Any] | None) -> bool:
-    if shape is None or len(small) > len(shape):
-        return False
-    return all(size in (1, dim) for size, dim in zip(reversed(small), reversed(shape), strict=False))
 
 
 def _call(term: Call, node: Node, at: Attempt) -> Iterator[Attempt]:

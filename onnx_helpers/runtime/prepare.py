@@ -1,7 +1,7 @@
 """The copy of a model that onnxruntime gets: cut down to what is asked for, with its large weights beside it."""
 
 import zlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
@@ -9,7 +9,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 from ..core.errors import RunError, not_found
 from ..core.schemas import RANDOM
 from ..core.tensors import Array, DType, byte_size, to_array, to_dtype, to_element_type, to_tensor
-from ..core.walk import all_graphs, all_nodes, defined_names, names_read, op_name
+from ..core.walk import all_graphs, defined_names, every_node, names_read, op_name
 from ..storage.model import StoredModel
 from ..storage.stubs import tensors_in
 
@@ -65,13 +65,6 @@ def seed_random_nodes(model: ModelProto) -> bool:
         if all(attribute.name != "seed" for attribute in node.attribute):
             node.attribute.append(helper.make_attribute("seed", float(zlib.crc32(node.output[0].encode()) >> 8)))
     return bool(nodes)
-
-
-def every_node(model: ModelProto) -> Iterator[NodeProto]:
-    """The nodes of the graph, of its bodies and of the model's functions."""
-    yield from all_nodes(model.graph)
-    for function in model.functions:
-        yield from all_nodes(function)
 
 
 def jitter_weights(model: ModelProto, large: dict[str, Array], seed: int) -> None:

@@ -42,7 +42,7 @@ NOT_RUN_FROM = {
 @cache
 def type_name(dtype: DType) -> str:
     """A dtype as schemas spell it: 'tensor(float)'."""
-    return f"tensor({TensorProto.DataType.Name(to_element_type(dtype)).lower()})"  # type: ignore[arg-type]
+    return f"tensor({TensorProto.DataType.Name(to_element_type(dtype)).lower()})"
 
 
 def has_kernel(op: str, opset: int, dtypes: Sequence[DType | None]) -> bool:

@@ -191,3 +191,10 @@ def _substituted(atom: Atom, sizes: Mapping[Dim, Dim]) -> Dim:
     for other in others:
         first = broadcast(first, other)
     return first
+
+
+def fits_in(small: Sequence[Dim] | None, shape: Sequence[Dim] | None) -> bool:
+    """Whether broadcasting the two is sure to give `shape`."""
+    if small is None or shape is None or len(small) > len(shape):
+        return small is not None and not small
+    return all(size in (1, dim) for size, dim in zip(reversed(small), reversed(shape), strict=False))

@@ -7,11 +7,10 @@ from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper
 
 from ..core.errors import UnsupportedError, UsageError
 from ..core.schemas import opset_versions, signature
-from ..core.walk import all_graphs, all_nodes, defined_names, op_name
+from ..core.walk import all_graphs, all_nodes, defined_names, every_node, op_name
 from ..graph.access import indexed, stored
 from ..graph.graph import Graph
 from ..index.fields import arrange
-from ..runtime.prepare import every_node
 from ..storage.model import StoredModel
 
 

@@ -7,6 +7,7 @@ from ...core.schemas import RESHAPES, UNARY
 from ...core.tensors import Array
 from ...index.node import Node, Value
 from ...patterns.rule import need
+from ...shapes.dims import fits_in as fits_in
 from ...shapes.facts import Dim
 
 SMALL = 4096
@@ -53,13 +54,6 @@ def elements(value: Value) -> float:
     shape = value.shape
     sizes = [size for size in shape or () if isinstance(size, int)]
     return math.prod(sizes) if shape is not None and len(sizes) == len(shape) else math.inf
-
-
-def fits_in(small: Sequence[Dim] | None, shape: Sequence[Dim] | None) -> bool:
-    """Whether broadcasting the two is sure to give `shape`."""
-    if small is None or shape is None or len(small) > len(shape):
-        return small is not None and not small
-    return all(size in (1, dim) for size, dim in zip(reversed(small), reversed(shape), strict=False))
 
 
 def only_reader(value: Value) -> Node | None:
