@@ -13,7 +13,7 @@ from ..core.errors import Error
 from ..core.limits import MAX_NESTING
 from ..core.walk import all_nodes
 from ..shapes.control import Body, infer_with_bodies
-from ..shapes.facts import UNKNOWN, Fact, dtype_of, is_followed, of_array, of_type
+from ..shapes.facts import UNKNOWN, Dim, Fact, dtype_of, is_followed, of_array, of_type
 from ..shapes.operators import infer
 from ..shapes.registry import FUNCTIONS
 
@@ -203,8 +203,15 @@ def _bound(function: FunctionProto, call: Node, omitted: set[str]) -> GraphProto
     return graph
 
 
+def _is_plainer(new: Dim, old: Dim) -> bool:
+    """As `T` is beside `min(T, 1) + max(T - 1, 0)`."""
+    return len(str(new)) < len(str(old))
+
+
 def _is_sharper(new: Fact, old: Fact) -> bool:
     """Whether the readers of a tensor would learn enough to be worth inferring again."""
     if not old.is_resolved:
         return new.is_resolved or (old.shape is None and new.shape is not None)
+    if new.is_resolved and new.shape != old.shape and any(map(_is_plainer, new.shape or (), old.shape or ())):
+        return True
     return (old.ints is None and new.ints is not None) or (old.reals is None and new.reals is not None)

@@ -78,9 +78,10 @@ def loop(b):
     result = result_like(body, state, same_shape=True)
     goes = body("Less", turn, body.const(1)) if b.opset >= 9 and b.chance(0.3) else body("Identity", going)
     seen = body("Add", b.one(state, x), body("Cast", turn, to=state.declared().type.tensor_type.elem_type))
-    trips = b.one(0, 1, 1, 2, 3)
-    inputs = [b.const(trips).name, b.const(b.chance(0.9)).name if b.chance(0.7) else "", x.name]
-    outputs = [x._replace(name=b.name()), Tensor(b.name(), x.dtype, (None, *x.shape))][: b.one(1, 2) if trips else 1]
+    trips, starts = b.one(0, 1, 1, 2, 3), b.chance(0.9)
+    inputs = [b.const(trips).name, b.const(starts).name if b.chance(0.7) or not starts else "", x.name]
+    gathers = trips and starts and b.chance(0.5)  # with no turn, onnxruntime makes up the shape of what is gathered
+    outputs = [x._replace(name=b.name()), Tensor(b.name(), x.dtype, (None, *x.shape))][: 1 + gathers]
     graph = body.graph([turn, going, state], [goes, result, seen][: 1 + len(outputs)])
     b.add(helper.make_node("Loop", inputs, [y.name for y in outputs], body=graph), outputs)
     return b.one(*outputs)

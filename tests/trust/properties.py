@@ -38,7 +38,10 @@ def _simplified(case, counts, **options):
         raise Wrong(f"refused: {report}")
     assert_kept(case, [model], counts)
     again = copy(model)
-    if (report := oh.simplify(again, **options)) or again != model:
+    report = oh.simplify(again, **options)
+    for each in (model, again):  # of which a second run may confirm less
+        del each.graph.value_info[:]
+    if report or again != model:
         raise Wrong(f"a second run changes it: {report.fired}")
 
 

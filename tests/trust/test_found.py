@@ -128,3 +128,16 @@ def test_an_interrupt_while_a_failed_block_is_undone(block):
         with suppress(KeyboardInterrupt):
             traced(partial(fails, g), stop)
         assert g.model == model, stop
+
+
+def test_readers_learn_the_plain_size_of_rejoined_halves():
+    model = parse(
+        """(float[T] x) => (float[T] y) {
+            head = Slice(x, zero, one) tail = Slice(x, one, end) j = Concat<axis=0>(head, tail)
+            a = Unsqueeze(j, one) s = Sin(j) b = Unsqueeze(s, one) m = Mul(a, b) y = Squeeze(m, one) }""",
+        zero=np.array([0]),
+        one=np.array([1]),
+        end=np.array([2**63 - 1]),
+    )
+    oh.simplify(model)
+    assert ops(model) == ["Sin", "Mul"]
