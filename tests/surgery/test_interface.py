@@ -4,7 +4,7 @@ import pytest
 from onnx import numpy_helper
 
 from onnx_helpers import oh
-from tests.support import assert_same, copy, parse, random_feeds, run
+from tests.support import assert_same, copy, ops, parse, random_feeds, run
 
 BRANCHES = """then_branch=a () => (float[N, 3] p) {inner = Add(x, w) p = Neg(inner)},
     else_branch=b () => (float[N, 3] q) {q = Neg(z)}"""
@@ -157,10 +157,11 @@ def test_nested_branches_in_the_corpus(corpus):
     original, feeds = onnx.load(corpus("silero_vad").path), corpus("silero_vad").feeds[0]
     model = copy(original)
     shapes = {name: feeds[name].shape for name in ("input", "state")}
-    with pytest.raises(oh.UnsupportedError, match="input_to_const"):  # the branch for the other sample rate
-        oh.set_input_shapes(model, shapes)
-    oh.input_to_const(model, {"sr": feeds["sr"]})
+    with pytest.raises(oh.RunError):  # so the branch for the other sample rate may go
+        oh.run(original, feeds | {"sr": np.array(8000)})
     oh.set_input_shapes(model, shapes)
+    assert "If" not in ops(model)
+    oh.input_to_const(model, {"sr": feeds["sr"]})
     oh.annotate_shapes(model)
     onnx.checker.check_model(model, full_check=True)
     results = run(model, {name: array for name, array in feeds.items() if name != "sr"})

@@ -67,7 +67,8 @@ def assert_agrees(model, lowered, feeds=None, tolerance=1e-4):
         for output, want in zip(model.graph.output, run(model, feed), strict=True):
             got = known[output.name]
             assert (got.dtype, got.shape) == (want.dtype, want.shape)
-            scale = float(np.abs(want[np.isfinite(want)]).max(initial=0))
+            # The mean of what is centred is rounding noise alone, and gives no scale.
+            scale = float(np.abs(want[np.isfinite(want)]).max(initial=1e-6))
             np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * scale if want.dtype.kind == "f" else 0)
 
 
