@@ -151,11 +151,25 @@ def _noise(model, feeds, name, want, step):
     return noise
 
 
+def _comes_from_nan(model, feeds, name):
+    """Whether the original computes a NaN on the way to this output. Runtimes differ on what becomes of one."""
+    needed = {name}
+    for node in reversed(model.graph.node):
+        needed |= reads(node) if needed.intersection(node.output) else set()
+    tapped = onnx.ModelProto.FromString(model.SerializeToString())
+    del tapped.graph.output[:]
+    tapped.graph.output.extend(
+        onnx.ValueInfoProto(name=x) for node in model.graph.node for x in node.output if x in needed - {name}
+    )
+    arrays = Runner(tapped)(feeds).values() if tapped.graph.output else ()
+    return any(isinstance(x, np.ndarray) and x.dtype.kind == "f" and np.isnan(x).any() for x in arrays)
+
+
 def assert_close(model, feeds, name, want, got, counts):
     """Floats may differ by 1e-4 of the output's scale (1e-2 with float16), and the rest not at all.
 
     A larger difference passes, and is counted, only if rounding errors put into the original move it as far.
-    Where the original is not finite, anything goes.
+    Where the original is not finite, or has a NaN on the way, anything goes.
     """
     if (got.dtype, got.shape) != (want.dtype, want.shape):
         raise Wrong(f"type or shape: {name} is {got.dtype}{got.shape}, not {want.dtype}{want.shape}")
@@ -168,10 +182,13 @@ def assert_close(model, feeds, name, want, got, counts):
     halves = _has_halves(model)
     if halves and want.dtype.kind == "f" and error <= 1e-2 * scale:
         return
-    if error > 4 * _noise(model, feeds, name, want, 2.0**-10 if halves else 2.0**-22):
+    if error <= 4 * _noise(model, feeds, name, want, 2.0**-10 if halves else 2.0**-22):
+        counts["outputs put down to rounding"] += 1
+    elif _comes_from_nan(model, feeds, name):
+        counts["outputs put down to a NaN"] += 1
+    else:
         shapes = [array.shape for array in feeds.values()]
         raise Wrong(f"values: {name} is off by {error:.3g} of {scale:.3g} on {shapes}")
-    counts["outputs put down to rounding"] += 1
 
 
 def assert_kept(case, models, counts):
