@@ -141,3 +141,15 @@ def test_readers_learn_the_plain_size_of_rejoined_halves():
     )
     oh.simplify(model)
     assert ops(model) == ["Sin", "Mul"]
+
+
+@pytest.mark.parametrize("source", ["x", "a"])
+def test_a_reshape_does_not_come_to_divide_by_an_empty_batch(source):
+    model = parse(
+        f"""(float[N,4,T] x) => (float[N,2,2,T] y) {{
+            a = Unsqueeze(x, first) t = Shape<start=2>(x) s = Concat<axis=0>(front, t) y = Reshape({source}, s) }}""",
+        first=np.array([0]),
+        front=np.array([-1, 2, 2]),
+    )
+    oh.simplify(result := copy(model))
+    assert_same(model, result, [{"x": np.ones((0, 4, 5), np.float32)}])

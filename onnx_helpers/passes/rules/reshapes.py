@@ -31,7 +31,22 @@ def target(source: Sequence[Dim] | None, shape: Sequence[Dim], may_divide: bool 
 def divides(node: Node) -> bool:
     """Whether this is a Reshape that works out one dimension from others that are dynamic."""
     sizes = node.inputs[1].fact.values if node.op == "Reshape" and len(node.inputs) > 1 and node.inputs[1] else None
-    return sizes is not None and -1 in sizes and any(size == 0 or not isinstance(size, int) for size in sizes)
+    if sizes is None or -1 not in sizes:
+        return False
+    source, shape, axis = node.reads[0].shape or (), node.output.shape or (), sizes.index(-1)
+    if shape and not isinstance(shape[axis], int) and source[axis : axis + 1] == (shape[axis],):
+        return False  # `target` would copy this dimension, and so divide by it
+    return any(size == 0 or not isinstance(size, int) for size in sizes)
+
+
+def target_like(source: Sequence[Dim] | None, shape: Sequence[Dim], like: Node) -> list[int] | None:
+    """As `target`, with a -1 only beside those dynamic sizes by which the reshape `like` divides already."""
+    sizes = target(source, shape, divides(like))
+    if sizes is None or -1 not in sizes or 0 not in sizes:
+        return sizes
+    listed = zip(shape_of(like.output), like.reads[1].fact.values or (), strict=True)
+    divisors = {dim for dim, size in listed if size != -1}
+    return sizes if all(dim in divisors for dim, size in zip(shape, sizes, strict=True) if size == 0) else None
 
 
 def reshaped(x: Any, source: Sequence[Dim] | None, like: Node) -> Any:
@@ -42,7 +57,7 @@ def reshaped(x: Any, source: Sequence[Dim] | None, like: Node) -> Any:
     if like.op == "Reshape" and _is_self_contained(like, source):
         return like.rebuilt(x, *like.inputs[1:])
     shape = shape_of(like.output)
-    if (sizes := target(source, shape, divides(like))) is not None:
+    if (sizes := target_like(source, shape, like)) is not None:
         return op.Reshape(x, shape=sizes)
     if source is not None and (axes := extra_ones(source, shape)):
         return op.Unsqueeze(x, axes=axes)

@@ -8,7 +8,7 @@ from ...index.node import Node, Value
 from ...patterns.rule import need, rule
 from ...shapes.dims import Dim, exact_quotient, product
 from .guards import is_quantized, shape_of
-from .reshapes import RESHAPE, divides, reshaped, target
+from .reshapes import RESHAPE, reshaped, target_like
 
 
 def transposed(x: Any, perm: list[int]) -> Any:
@@ -36,7 +36,7 @@ def merge_transposes_across(outer: Node, middle: Node, x: Value, first: list[int
     """Two Transposes become one where the reshape between them joins only axes that were neighbours before."""
     shape, pieces = shape_of(x), shape_of(middle.output)
     order = _untransposed(shape, first, pieces)
-    sizes = _target(shape, [pieces[piece] for piece in order], middle)
+    sizes = target_like(shape, [pieces[piece] for piece in order], middle)
     need(sizes is not None and not is_quantized(outer), "no one constant gives the shape")
     return transposed(op.Reshape(x, shape=sizes), [order.index(piece) for piece in second])
 
@@ -47,19 +47,9 @@ def merge_reshapes_around(outer: Node, inner: Node, x: Value, perm: list[int]) -
     pieces = shape_of(outer.output)
     need(len(pieces) <= max(4, len(perm)) and not is_quantized(outer, inner), "it has many axes, or is quantised")
     order = _untransposed(shape_of(inner.output), perm, pieces)
-    sizes = _target(x.shape, [pieces[piece] for piece in order], outer)
+    sizes = target_like(x.shape, [pieces[piece] for piece in order], outer)
     need(sizes is not None, "no one constant gives the shape")
     return transposed(op.Reshape(x, shape=sizes), [order.index(piece) for piece in range(len(pieces))])
-
-
-def _target(source: Sequence[Dim] | None, shape: Sequence[Dim], like: Node) -> list[int] | None:
-    """As `target`, with a -1 only beside those dynamic sizes by which the reshape `like` divides already."""
-    sizes = target(source, shape, divides(like))
-    if sizes is None or -1 not in sizes or 0 not in sizes:
-        return sizes
-    listed = zip(shape_of(like.output), like.reads[1].fact.values or (), strict=True)
-    divisors = {dim for dim, size in listed if size != -1}
-    return sizes if all(dim in divisors for dim, size in zip(shape, sizes, strict=True) if size == 0) else None
 
 
 def _untransposed(shape: Sequence[Dim], first: list[int], pieces: Sequence[Dim]) -> list[int]:
