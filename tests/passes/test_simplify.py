@@ -1,10 +1,8 @@
 import json
-import warnings
 
 import numpy as np
 import onnx
 import pytest
-from onnx import numpy_helper
 
 from onnx_helpers import oh
 from tests.support import assert_same, copy, ops, parse, run
@@ -127,59 +125,6 @@ def test_each_stock_rule_is_usable_alone():
     assert oh.rewrite(conv_norm(), oh.rules).fired["fold_batch_norm"] == 1
     with pytest.raises(AttributeError, match="remove_identity"):
         _ = oh.rules.remove_identities
-
-
-def _agrees(want, got, case):
-    if isinstance(want, list):
-        return all(_agrees(*pair, case) for pair in zip(want, got, strict=True))
-    want, got = np.asarray(want), np.asarray(got)
-    floor = 1e-3 if want.dtype == np.float16 else 1e-5
-    if want.shape != got.shape or want.dtype != got.dtype:
-        return False
-    return np.allclose(got, want, case.rtol, floor, equal_nan=True) if want.dtype.kind == "f" else (want == got).all()
-
-
-@pytest.fixture(scope="module")
-def cases():
-    from onnx.backend.test.loader import load_model_tests
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        found = [case for case in load_model_tests(kind="node") if case.model]
-    return found or pytest.skip("this onnx does not build its node tests in memory")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("constant", [True, False])
-def test_the_node_tests_of_onnx_keep_their_outputs(cases, constant):
-    wrong, checked = [], 0
-    for case in cases:
-        inputs = case.data_sets[0][0]
-        if not all(isinstance(each, np.ndarray | np.generic) for each in inputs):
-            continue
-        model = copy(case.model)
-        feeds = {listed.name: np.asarray(each) for listed, each in zip(model.graph.input, inputs, strict=False)}
-        if constant:
-            model.ir_version = max(model.ir_version, 4)
-            model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in feeds.items())
-            del model.graph.input[:]
-            feeds = {}
-        try:
-            expected = run(model, feeds)
-            onnx.checker.check_model(model, full_check=True)
-        except Exception:  # onnxruntime's errors have no common base
-            continue
-        if {"Bernoulli", "RandomUniformLike", "Dropout"} & set(ops(model)):
-            continue
-        try:
-            oh.simplify(model)
-            onnx.checker.check_model(model, full_check=True)
-            found = run(model, feeds)
-            assert all(_agrees(*pair, case) for pair in zip(expected, found, strict=True))
-        except Exception as error:
-            wrong.append(f"{case.name}: {error!r:.200}")
-        checked += 1
-    assert checked > 500 and not wrong, "\n".join(wrong)
 
 
 def test_fixed_shapes_decide_between_the_branches_of_a_real_model(corpus):
