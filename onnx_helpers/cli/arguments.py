@@ -32,7 +32,7 @@ def parser() -> ArgumentParser:
                 {"IN": "model", "PART": "parts"}.get(file, file.lower()),
                 metavar=file,
                 nargs="+" if file == "PART" else None,
-            )  # type: ignore[arg-type]
+            )
         for flags, settings in (_OPTIONS[key] for key in lists.split()):
             sub.add_argument(*flags, action="extend", nargs="+", default=[], **settings)
         sub.add_argument("--json", action="store_true", help="print one versioned JSON document")

@@ -6,8 +6,9 @@ from typing import Any
 from onnx import NodeProto
 
 from ..core.errors import InvalidModelError, UsageError
-from ..index.build import Build, array_like
+from ..index.build import Build
 from ..index.expression import Expression, Operand, Output, is_several
+from ..index.literals import array_like
 from ..index.node import Node, Value
 from ..index.order import upstream
 from ..index.replace import inherit, redefine

@@ -8,7 +8,7 @@ from onnx import ValueInfoProto
 
 from ..core.errors import InvalidModelError, UnsupportedError, UsageError, not_found
 from ..index import interface
-from ..index.build import array_like, literal_array
+from ..index.literals import array_like, literal_array
 from ..index.node import Value
 from ..index.replace import redefine
 from .lookups import NodeRef, listed

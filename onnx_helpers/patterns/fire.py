@@ -3,8 +3,9 @@
 from typing import Any
 
 from ..core.errors import Error, UnsupportedError, UsageError
-from ..index.build import Build, checked_array, converted, literal_array
+from ..index.build import Build
 from ..index.expression import Operand, is_several
+from ..index.literals import checked_array, converted, literal_array
 from ..index.node import Node, Value
 from ..index.replace import is_needless
 from ..runtime.support import has_kernel, type_name

@@ -13,7 +13,7 @@ from ..graph.changes import Changes, changes_since, interface_types
 from ..graph.lookups import listed
 from ..graph.shapes import DeclaredShape, check_sizes, fix_input_shapes, refresh_declarations
 from ..index import interface
-from ..index.build import converted
+from ..index.literals import converted
 from ..index.node import Value
 from ..index.scope import Scope
 from ..passes.control_flow import inline_ifs

@@ -12,10 +12,11 @@ from ..core.report import Report
 from ..core.tensors import Array, DType, is_float, to_element_type
 from ..core.text import counted
 from ..graph.access import Model, editing
-from ..index.build import Build, converted
+from ..index.build import Build
 from ..index.expression import op
 from ..index.fields import arrange
 from ..index.interface import redeclare
+from ..index.literals import converted
 from ..index.node import Node, Value
 from ..index.scope import Scope
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ...core.tensors import Array
-from ...index.build import converted
 from ...index.expression import op
+from ...index.literals import converted
 from ...index.node import Node, Value
 from ...patterns.rule import Const, need, rule
 from ..rules.guards import shape_of, size_of
