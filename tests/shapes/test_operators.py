@@ -186,6 +186,8 @@ def test_claim(case):
     model = parse(f"({inputs}) => (float[] y) {{ {nodes} }}", *opset, **used)
     shape = oh.infer_shapes(model)["y"].shape
     sizes = (0, 1, 2, 5) if "M" in inputs else range(8)
+    if IS_OLD and "noop_with_empty_axes" in nodes:
+        pytest.skip("this onnxruntime cannot run a reduction over no axes")
     if IS_OLD and ("Reduce" in nodes or "Pool" in nodes):
         sizes = (4, 5, 7)
     assert not refuted(model, sizes[1:] if "Scan" in nodes else sizes)  # an empty Scan crashes onnxruntime

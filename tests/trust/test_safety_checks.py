@@ -376,7 +376,7 @@ CHECKS = {
         output_replaced,
     ),
     "a constant fits its type": (
-        "index.build:converted",
+        "index.literals:converted",
         "raise UnsupportedError(",
         "str(",
         kept(model("y = Div(x, w)", "int64[2,3] x", "int64[2,3] y", w=np.array(2)), "x / 2", lambda x: x * 0.5),
