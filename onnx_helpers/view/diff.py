@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 from onnx import GraphProto
 
 from ..core.report import Report, Table
+from ..core.schemas import COMMUTATIVE
 from ..core.text import counted
 from ..graph.access import Source, indexed
 from ..index.node import Node, Value
@@ -141,14 +143,18 @@ class _Walk:
                 and not means(now, name, before, after)
             ):
                 yield f"{name} was {before!r:.40}, is {after!r:.40}"
-        for position in range(max(len(was.inputs), len(now.inputs))):
-            if change := self._input_change(was.input(position), now.input(position)):
-                yield f"input {position}: {change}"
+        orders = (was.inputs, was.inputs[::-1]) if was.op in COMMUTATIVE else (was.inputs,)
+        yield from min((list(self._input_changes(order, now.inputs)) for order in orders), key=len)
         found = len(self.marks) + len(self.interface)
         for bodies in zip(*(sorted(node.bodies, key=_attribute_of) for node in (was, now)), strict=False):
             self.compare(*bodies)
         if len(self.marks) + len(self.interface) > found:
             yield "its body differs"
+
+    def _input_changes(self, old: list[Value | None], new: list[Value | None]) -> Iterator[str]:
+        for position, pair in enumerate(zip_longest(old, new)):
+            if change := self._input_change(*pair):
+                yield f"input {position}: {change}"
 
     def _input_change(self, was: Value | None, now: Value | None) -> str:
         if was is None or now is None:

@@ -28,6 +28,7 @@ def counts(report):
     [
         (lambda g: None, [[], [], []], "no difference"),
         (lambda g: g.set_attrs("/stem/Conv", group=1), [[], [], []], "no difference"),
+        (lambda g: g.replace("/stem/Mul", lambda a, b: b * a), [[], [], []], "no difference"),
         (lambda g: g.remove("/stage1/BatchNormalization"), [[], ["BatchNormalization"], []], "1 removed"),
         (lambda g: g.insert(oh.op.Relu, after="/attention/Softmax"), [["Relu"], [], []], "1 node added"),
         (lambda g: g.replace("/stem/Sigmoid", oh.op.Tanh), [["Tanh"], ["Sigmoid"], []], "Tanh"),
