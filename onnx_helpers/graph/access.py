@@ -41,6 +41,8 @@ def as_graph(stored: StoredModel) -> Graph:
 def _state(source: Source) -> State:
     if isinstance(source, str | os.PathLike):
         return State(read_model(source))
+    if not isinstance(source, Graph | ModelProto):
+        raise UsageError(f"expected one model, as a Graph, an onnx.ModelProto or a path, not {source!r:.80}")
     return (source if isinstance(source, Graph) else Graph(source))._state
 
 
