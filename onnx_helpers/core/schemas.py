@@ -58,6 +58,10 @@ class Signature(NamedTuple):
     defaults: Mapping[str, Any]
     required_attributes: frozenset[str]
 
+    def input_type(self, position: int) -> str:
+        """The type of an input. The last one stands for all the rest of a variadic operator's."""
+        return self.input_types[min(position, len(self.input_types) - 1)]
+
     def position(self, name: str) -> int | None:
         """Where the input of this name stands. TopK's attribute `k` became the input `K`."""
         name = "K" if name == "k" and "K" in self.inputs else name

@@ -1,20 +1,20 @@
 """The data that the uses of gradients run on."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from ..core.errors import UnsupportedError, UsageError
 from ..core.tensors import is_float
 from ..graph.access import Source, indexed, stored
 from ..index.scope import Scope
 from ..runtime.feeds import accepted_feeds
-from ..runtime.session import Feeds, Session
+from ..runtime.session import Feeds, Session, feed_sets
 
 
 def samples(model: Source, feeds: Feeds | Iterable[Feeds] | None) -> list[Feeds]:
     """The user's feeds as a list, or else seeded ones that the model accepts."""
     if feeds is None:
         return [feed for feed, _ in accepted_feeds(indexed(model), Session(stored(model)).run)]
-    if given := [feeds] if isinstance(feeds, Mapping) else list(feeds):
+    if given := list(feed_sets(feeds)):
         return given
     raise UsageError("feeds is empty; give at least one dict of inputs")
 

@@ -8,6 +8,7 @@ from ..core.errors import UnsupportedError
 from ..index.build import build
 from ..index.expression import Operand, op
 from ..index.node import Node, Value
+from ..shapes.dims import is_static
 
 
 def operands(node: Node) -> list[Any]:
@@ -33,7 +34,7 @@ def fixed(node: Node, name: str, default: Any = None) -> Any:
 def dims(value: Value, start: int = 0, end: int | None = None) -> Any:
     """`value.shape[start:end]` as an int64 vector."""
     part = None if value.shape is None else value.shape[start:end]
-    if part is not None and all(isinstance(dim, int) for dim in part):
+    if is_static(part):
         return np.array(part, np.int64)
     return op.Shape(value, start=start or None, end=end)
 

@@ -11,7 +11,7 @@ from ..core.errors import UsageError
 from ..index.scope import Scope
 from ..storage.model import StoredModel
 from ..storage.read import read_model
-from .graph import Graph
+from .graph import Graph, as_graph
 from .state import State, collector_paused
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -29,13 +29,6 @@ def load(path: Path) -> Graph:
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"load takes a path, not {type(path).__name__}; oh.Graph wraps a ModelProto")
     return as_graph(read_model(path))
-
-
-def as_graph(stored: StoredModel) -> Graph:
-    """A `Graph` over a model that may hold stubs."""
-    graph = Graph(stored.proto)
-    graph._state = State(stored)
-    return graph
 
 
 def _state(source: Source) -> State:

@@ -93,10 +93,7 @@ class Graph(TensorEdits):
         >>> g.inputs
         ['images']
         """
-        stored = self._state.settled().copy()
-        copy = Graph(stored.proto)
-        copy._state = State(stored)
-        return copy
+        return as_graph(self._state.settled().copy())
 
     __copy__ = copy
 
@@ -166,3 +163,10 @@ class Graph(TensorEdits):
 
     def _repr_html_(self) -> str:
         return summarize(self._index())._repr_html_()
+
+
+def as_graph(stored: StoredModel) -> Graph:
+    """A `Graph` over a model that may hold stubs."""
+    graph = Graph(stored.proto)
+    graph._state = State(stored)
+    return graph

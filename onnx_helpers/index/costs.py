@@ -2,6 +2,7 @@
 
 import math
 
+from ..shapes.products import einsum_terms
 from .node import Node, Value
 
 
@@ -52,9 +53,9 @@ def multiply_accumulates(node: Node) -> int:
 
 def _einsum(node: Node) -> int:
     sizes: dict[object, int] = {}
-    for term, value in zip(node.attrs["equation"].replace(" ", "").split("->")[0].split(","), node.inputs, strict=True):
+    for term, value in zip(einsum_terms(node.attrs["equation"])[0], node.inputs, strict=True):
         shape = (value.shape if value else None) or ()
-        before, _, after = term.partition("...")
+        before, _, after = term.partition(".")
         letters = [*before, *range(len(shape) - len(before) - len(after), 0, -1), *after]
         for letter, size in zip(letters, shape, strict=False):
             sizes[letter] = max(sizes.get(letter, 1), _count([size]))

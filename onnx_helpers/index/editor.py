@@ -34,11 +34,6 @@ class Editor:
         self.opsets = opset_versions(self.model.opset_import)
         self.opset = self.opsets.get("", 0)
 
-    @property
-    def edits(self) -> int:
-        """A count that grows with every edit: compare two readings to see whether anything changed."""
-        return len(self._undo)
-
     def forget_facts(self) -> None:
         """Drop all that was inferred. Call it after an edit that changes what a tensor holds."""
         self.inference = Inference(self)

@@ -41,23 +41,18 @@ def literal_array(literal: Any) -> Array:
 def typed_input(op: str, schema: Signature | None, inputs: list[Any], position: int) -> Array:
     """A literal input as an array of the type that the operator wants there."""
     literal = inputs[position]
-    if (
-        schema
-        and position < len(schema.inputs)
-        and position
-        and schema.inputs[position] in _VECTORS
-        and np.ndim(literal) == 0
-    ):
-        literal = np.reshape(literal, 1) if isinstance(literal, np.ndarray | np.generic) else [literal]
-    array = literal_array(literal)
     if schema is None:
-        return array
-    types = [schema.input_types[min(index, len(schema.input_types) - 1)] for index in range(len(inputs))]
-    variable = types[0] if op == "Pow" and not isinstance(literal, np.ndarray | np.generic) else types[position]
+        return literal_array(literal)
+    is_typed = isinstance(literal, np.ndarray | np.generic)
+    if 0 < position < len(schema.inputs) and schema.inputs[position] in _VECTORS and np.ndim(literal) == 0:
+        literal = np.reshape(literal, 1) if is_typed else [literal]
+    array = literal_array(literal)
+    types = [schema.input_type(index) for index in range(len(inputs))]
+    variable = types[0] if op == "Pow" and not is_typed else types[position]
     alike = [item for item, kind in zip(inputs, types, strict=True) if kind == variable]
     peers = [item for item in alike if isinstance(item, Value)]
     dtype = next((peer.dtype for peer in peers if peer.dtype is not None), None)
-    if not peers and len(alike) > 1 and not isinstance(literal, np.ndarray | np.generic):
+    if not peers and len(alike) > 1 and not is_typed:
         arrays = [item.dtype for item in alike if isinstance(item, np.ndarray | np.generic)]
         dtype = arrays[0] if arrays else np.dtype(np.float32) if float in map(type, alike) else None
     if dtype is None:
@@ -66,7 +61,7 @@ def typed_input(op: str, schema: Signature | None, inputs: list[Any], position: 
             dtype = np.dtype(np.float32)
         elif allowed <= {"tensor(int32)", "tensor(int64)"} and (array.dtype != np.int32 or len(allowed) == 1):
             dtype = np.dtype(np.int64 if "tensor(int64)" in allowed else np.int32)
-        elif peers and not isinstance(literal, np.ndarray | np.generic):
+        elif peers and not is_typed:
             raise UnsupportedError(f"the type of {peers[0].name!r} is unknown, so give {op} an array for {literal!r}")
         else:
             return array
@@ -79,9 +74,10 @@ def converted(array: Array, dtype: DType) -> Array:
         return array
     with np.errstate(all="ignore"):
         result = array.astype(dtype)
-    vanishes = is_float(dtype) and array.any() and not result.any()
-    if vanishes or not np.array_equal(
-        *((np.isfinite(result), np.isfinite(array)) if is_float(dtype) else (result, array))
-    ):
+    if is_float(dtype):
+        fits = np.array_equal(np.isfinite(result), np.isfinite(array)) and (result.any() or not array.any())
+    else:
+        fits = np.array_equal(result, array)
+    if not fits:
         raise UnsupportedError(f"the constant {np.array2string(array, threshold=6)} does not fit in {dtype}")
     return result

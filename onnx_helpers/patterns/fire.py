@@ -115,7 +115,7 @@ def _check_new_nodes(nodes: list[Node], matched: list[Node]) -> None:
         dtypes = [value.dtype if value else None for value in node.inputs]
         chosen: dict[str, Any] = {}
         for index, dtype in enumerate(dtypes):
-            kind = schema.input_types[min(index, len(schema.input_types) - 1)]
+            kind = schema.input_type(index)
             if dtype is None or node.bodies:
                 continue
             if type_name(dtype) not in schema.allowed_types[kind]:

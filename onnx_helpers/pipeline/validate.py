@@ -11,7 +11,8 @@ from ..core.errors import Error
 from ..core.report import Report, Table
 from ..core.text import counted
 from ..core.walk import all_graphs
-from ..graph.access import Source, as_graph, stored
+from ..graph.access import Source, stored
+from ..graph.graph import as_graph
 from ..storage.model import StoredModel
 from ..storage.stubs import tensors_in
 from ..storage.weightless import check_data, weightless

@@ -6,7 +6,8 @@ from collections import Counter
 from onnx import ModelProto
 
 from ..core.walk import all_graphs
-from ..graph.access import Path, as_graph, editing, load, stored
+from ..graph.access import Path, editing, load, stored
+from ..graph.graph import as_graph
 from ..index.cleanup import remove_dead
 from ..index.costs import elements
 from ..index.scope import Scope

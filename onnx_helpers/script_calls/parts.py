@@ -8,8 +8,8 @@ from onnx import ModelProto
 
 from ..core.errors import RunError, UsageError, not_found
 from ..core.tensors import Array
-from ..graph.access import Path, Source, as_graph, copied, load, stored
-from ..graph.graph import Graph
+from ..graph.access import Path, Source, copied, load, stored
+from ..graph.graph import Graph, as_graph
 from ..graph.lookups import listed
 from ..passes.opsets.convert import set_opset
 from ..pipeline.compare import Comparison, compare

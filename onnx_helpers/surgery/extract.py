@@ -7,8 +7,8 @@ from onnx import GraphProto, ModelProto, NodeProto
 
 from ..core.errors import UnsupportedError, UsageError
 from ..core.walk import all_nodes
-from ..graph.access import Model, Path, Source, as_graph, indexed, same_kind
-from ..graph.graph import Graph
+from ..graph.access import Model, Path, Source, indexed, same_kind
+from ..graph.graph import Graph, as_graph
 from ..index.interface import inferred_declaration
 from ..index.node import Node, Value
 from ..index.order import downstream, upstream

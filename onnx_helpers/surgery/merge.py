@@ -8,8 +8,8 @@ from typing import overload
 from onnx import GraphProto, ModelProto, ValueInfoProto
 
 from ..core.errors import UsageError
-from ..graph.access import Model, Path, Source, as_graph, copied, same_kind, stored
-from ..graph.graph import Graph
+from ..graph.access import Model, Path, Source, copied, same_kind, stored
+from ..graph.graph import Graph, as_graph
 from ..index.fields import arrange
 from ..storage.model import StoredModel
 from .extract import shell

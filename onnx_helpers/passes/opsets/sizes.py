@@ -7,6 +7,7 @@ import numpy as np
 
 from ...index.expression import Expression, op
 from ...index.node import Value
+from ...shapes.dims import is_static
 
 
 def size_of(x: Value, axis: int) -> Any:
@@ -18,7 +19,7 @@ def size_of(x: Value, axis: int) -> Any:
 
 def shape_of(x: Value) -> Any:
     """The shape of `x`, for a Reshape."""
-    if x.shape is not None and all(isinstance(size, int) for size in x.shape):
+    if is_static(x.shape):
         return np.array(x.shape, np.int64)
     return op.Shape(x)
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
 
-from ...graph.access import as_graph, editing, indexed
-from ...graph.graph import Graph
+from ...graph.access import editing, indexed
+from ...graph.graph import Graph, as_graph
 from ...index.costs import multiply_accumulates
 from ...index.interface import remove_input, remove_output, reorder
 from ...index.node import Node

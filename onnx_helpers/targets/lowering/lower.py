@@ -7,8 +7,8 @@ from typing import Literal
 from onnx import ModelProto
 
 from ...core.errors import RunError, UsageError
-from ...graph.access import Source, as_graph, copied, editing, indexed, stored
-from ...graph.graph import Graph
+from ...graph.access import Source, copied, editing, indexed, stored
+from ...graph.graph import Graph, as_graph
 from ...graph.state import collector_paused
 from ...index.scope import Scope
 from ...patterns.rewrite import checked
